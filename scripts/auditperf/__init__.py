@@ -1,0 +1,1 @@
+"""Build, measure and verify patches to the Linux syscall audit path."""

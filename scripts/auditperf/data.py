@@ -1,0 +1,9 @@
+"""Finds patches/, kernel-config/ and selftests/, in a checkout or an installed wheel."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+ROOT = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parents[1]
+PATCHES = ROOT / "patches"
+CONFIGS = ROOT / "kernel-config"
+SELFTESTS = ROOT / "selftests"

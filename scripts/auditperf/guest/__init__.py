@@ -1,0 +1,1 @@
+"""Booting a kernel and running a job in it."""

@@ -1,0 +1,100 @@
+"""The interface that every kind of guest offers, and how a boot is judged."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from auditperf import cache, proc
+from auditperf.errors import Error
+from auditperf.guest import initramfs
+from auditperf.guest.job import Job, Outcome
+from auditperf.kernel import Kernel
+
+# Warnings and worse reach the console. Audit records, which are notices, do not.
+CMDLINE = ("loglevel=5", "panic=-1", "oops=panic")
+_SPLAT = re.compile(
+    r"^.*(?:Kernel panic|BUG:|kernel BUG at|Oops|WARNING:|general protection fault"
+    r"|rcu.*(?:detected|self-detected) stall|blocked for more than).*$",
+    re.M,
+)
+
+
+class Machine(ABC):
+    @abstractmethod
+    def command(self, kernel: Kernel, job: Job) -> list[str]:
+        """The command that boots `kernel`, run beside ./initrd and ./out."""
+
+    @abstractmethod
+    def script(self, directory: Path) -> str:
+        """Shell that defines mount_out and stop for init.sh."""
+
+    def environment(self) -> dict[str, str]:
+        return {}
+
+    def prepare(self, job: Job) -> Path:
+        """A new directory under runs/ with ./initrd and ./out."""
+        directory = Path(tempfile.mkdtemp(dir=cache.area("runs"), prefix="guest-"))
+        (directory / "out").mkdir()
+        initramfs.write(directory / "initrd", job, self.script(directory))
+        return directory
+
+    def run(self, kernel: Kernel, job: Job) -> Outcome:
+        """Boot `kernel` and run `job`. The directory of a failed boot stays, for its log."""
+        directory = self.prepare(job)
+        console = directory / "console.log"
+        command, hung = self.command(kernel, job), False
+        try:
+            with (
+                console.open("wb") as log,
+                proc.spawn(command, log, cwd=directory, env=self.environment()) as guest,
+            ):
+                guest.wait(job.timeout)
+        except subprocess.TimeoutExpired:
+            hung = True
+        finally:
+            (directory / "initrd").unlink()
+        return judge(Outcome(directory), kernel, job, hung=hung)
+
+    def cached(self, kernel: Kernel, job: Job, repeat: int | str = 0) -> Outcome:
+        """Like run(), but boots once for the same inputs and `repeat`, so long runs resume."""
+        key = cache.digest(
+            kernel.id,
+            str(repeat),
+            *self.command(kernel, job),
+            *(name + _fingerprint(content) for name, content in initramfs.contents(job).items()),
+        )
+
+        def fill(kept: Path) -> None:
+            finished = self.run(kernel, job).path
+            shutil.copytree(finished, kept, symlinks=True, dirs_exist_ok=True)
+            shutil.rmtree(finished)
+
+        return Outcome(cache.entry("outcomes", key, fill))
+
+
+def _fingerprint(content: Path | bytes) -> str:
+    if isinstance(content, bytes):
+        return cache.digest(content)
+    if content.is_dir():
+        return cache.digest(*(p.name + _fingerprint(p) for p in sorted(content.iterdir())))
+    return cache.sha256(content)
+
+
+def judge(outcome: Outcome, kernel: Kernel, job: Job, *, hung: bool = False) -> Outcome:
+    """Raise unless the guest ran the whole job with no complaint from its kernel."""
+    console = outcome.path / "console.log"
+    text = console.read_text(errors="replace") if console.exists() else ""
+    if splat := _SPLAT.search(text):
+        raise Error(f"the kernel of guest {kernel.label} reported: {splat[0].strip()}", console)
+    if hung:
+        raise Error(f"guest {kernel.label} hung: not finished after {job.timeout:g} s", console)
+    if not (outcome.out / "status").exists() or not outcome.read("status").strip():
+        raise Error(f"guest {kernel.label} stopped early: {proc.cause(text)}", console)
+    if job.check and outcome.status:
+        name = "stderr" if outcome.read("stderr").strip() else "stdout"
+        cause = proc.cause(outcome.read(name)) or f"status {outcome.status}"
+        raise Error(f"the job in guest {kernel.label} failed: {cause}", outcome.out / name)
+    return outcome

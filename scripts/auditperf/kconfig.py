@@ -1,0 +1,63 @@
+"""Kernel configurations: which fragments make one, and whether Kconfig honoured them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditperf import data
+from auditperf.errors import Error
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A kind of kernel. Each has its own build directory."""
+
+    name: str
+    fragments: tuple[str, ...]
+    arch: str = "x86_64"
+    image: str = "arch/x86/boot/bzImage"
+    compiler: str = "gcc"
+    user_config: Path | None = None
+    """The user's .config. The fragments go on top of it instead of allnoconfig."""
+
+    def wanted(self) -> str:
+        return "\n".join((data.CONFIGS / f"{name}.config").read_text() for name in self.fragments)
+
+    def start(self) -> str:
+        if self.user_config is None:
+            return ""
+        text = self.user_config.read_text(errors="replace")
+        if not options(text):
+            raise Error(f"{self.user_config} is not a kernel config: it has no CONFIG_ line")
+        return text
+
+
+BENCH = Profile("bench", ("common", "qemu", "bench"))
+UML = Profile("uml", ("common", "uml", "bench"), arch="um", image="vmlinux")
+VERIFY = Profile("verify", ("common", "qemu", "selinux", "verify"))
+STRESS = Profile("stress", ("common", "qemu", "selinux", "stress"))
+PROFILES = {profile.name: profile for profile in (BENCH, UML, VERIFY, STRESS)}
+
+
+def options(text: str) -> dict[str, str]:
+    """The settings of a config. A later line overrides an earlier one."""
+    lines = re.findall(r"^(?:(CONFIG_\w+)=(.*?)|# (CONFIG_\w+) is not set)\s*$", text, re.M)
+    return {name or unset: value if name else "n" for name, value, unset in lines}
+
+
+def merge(*texts: str) -> str:
+    return "".join(
+        f"# {name} is not set\n" if value == "n" else f"{name}={value}\n"
+        for name, value in options("\n".join(texts)).items()
+    )
+
+
+def unmet(wanted: str, actual: str) -> list[str]:
+    """The settings that Kconfig dropped or changed, as it does silently."""
+    optional = re.findall(r"^# optional: (CONFIG_\w+)", wanted, re.M)
+    got = options(actual)
+    return [
+        f"{name}={value}"
+        for name, value in options(wanted).items()
+        if got.get(name, "n") != value and (name in got or name not in optional)
+    ]

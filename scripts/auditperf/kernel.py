@@ -1,0 +1,178 @@
+"""Builds one step of a series. All steps share a build directory, so only the first is slow."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache as memoize
+from pathlib import Path
+
+from auditperf import cache, kconfig, module, proc, series, ui
+from auditperf.errors import Error
+from auditperf.kconfig import Profile
+from auditperf.series import Step
+from auditperf.sources import Source
+
+# The same inputs give the same image, and the image names no person or machine.
+REPRODUCIBLE = {
+    "KBUILD_BUILD_TIMESTAMP": "1970-01-01",
+    "KBUILD_BUILD_USER": "auditperf",
+    "KBUILD_BUILD_HOST": "auditperf",
+    "KBUILD_BUILD_VERSION": "1",
+}
+JOBS = len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A built step. `path` holds image, vmlinux, System.map, config and any audit module."""
+
+    source: Source
+    step: Step
+    profile: Profile
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def image(self) -> Path:
+        return self.path / "image"
+
+    @property
+    def label(self) -> str:
+        return f"{self.source.base} {self.step.name} ({self.profile.name})"
+
+    def describe(self) -> dict[str, str]:
+        """What a stored result records about this kernel."""
+        return {
+            "base": self.source.base,
+            "version": self.source.version,
+            "origin": self.source.origin,
+            "step": self.step.name,
+            "title": self.step.title,
+            "build": self.id,
+            "profile": self.profile.name,
+            "config_sha256": cache.sha256(self.path / "config"),
+            "compiler": compiler_version(self.profile.compiler),
+        }
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A patched and configured tree, and its object directory."""
+
+    path: Path
+    profile: Profile
+    label: str
+
+    @property
+    def src(self) -> Path:
+        return self.path / "src"
+
+    @property
+    def obj(self) -> Path:
+        return self.path / "obj"
+
+    def make(self, *arguments: str) -> str:
+        """Run kbuild quietly. What comes back is its warnings."""
+        command = ["make", "-s", f"-j{JOBS}", f"O={self.obj}", f"ARCH={self.profile.arch}"]
+        if self.profile.compiler != "gcc":
+            command.append(f"CC={self.profile.compiler}")
+        log = cache.area("logs") / f"build-{self.path.name}-{cache.digest(self.label)}.log"
+        what = f"building {self.label}"
+        return proc.logged(what, [*command, *arguments], log, cwd=self.src, env=REPRODUCIBLE)
+
+
+@memoize
+def compiler_version(compiler: str) -> str:
+    return proc.output([compiler, "--version"]).splitlines()[0]
+
+
+def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
+    """Every file in which the tree of `step` differs from the pristine one."""
+    patched = series.patched_files(source.path, step.patches)
+    return patched | module.files(lambda n: patched.get(n) or (source.path / n).read_bytes())
+
+
+@contextmanager
+def workspace(source: Source, step: Step, profile: Profile) -> Iterator[Workspace]:
+    """Hold the build directory of `profile`, with the tree at `step`."""
+    name = f"{source.id}-{profile.name}-{Path(profile.compiler).name}"
+    if profile.user_config:
+        name += f"-{cache.digest(profile.start())}"
+    label = f"{source.base} {step.name} ({profile.name})"
+    space = Workspace(cache.area("build") / name, profile, label)
+    if any(character.isspace() or character == ":" for character in str(space.path)):
+        raise Error(f"kbuild cannot use a path with a space or colon: {cache.root()}")
+    files = overlay(source, step)
+    with cache.lock(space.path):
+        space.obj.mkdir(parents=True, exist_ok=True)
+        if not space.src.is_dir():
+            partial = space.path / "src.partial"
+            shutil.rmtree(partial, ignore_errors=True)
+            proc.output(["cp", "-al", source.path, partial])
+            partial.rename(space.src)
+        _lay_over(space, source.path, files)
+        _configure(space)
+        yield space
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
+
+
+def _lay_over(space: Workspace, pristine: Path, files: Mapping[str, bytes | None]) -> None:
+    """Write only the files that differ from the last step, so that make redoes only those."""
+    record = space.path / "touched.json"
+    touched = {*json.loads(_content(record) or "[]"), *files}
+    cache.write(record, json.dumps(sorted(touched)))
+    for name in touched:
+        wanted = files[name] if name in files else _content(pristine / name)
+        if wanted is None:
+            (space.src / name).unlink(missing_ok=True)
+        elif wanted != _content(space.src / name):
+            cache.write(space.src / name, wanted)
+
+
+def _configure(space: Workspace) -> None:
+    profile, config = space.profile, space.obj / ".config"
+    merged = kconfig.merge(profile.start(), profile.wanted())
+    stamp = space.path / "configured"
+    if not config.exists() or _content(stamp) != merged.encode():
+        stamp.unlink(missing_ok=True)
+        if profile.user_config:
+            config.write_text(merged)
+            space.make("olddefconfig")
+        else:
+            (space.path / "wanted.config").write_text(merged)
+            space.make(f"KCONFIG_ALLCONFIG={space.path / 'wanted.config'}", "allnoconfig")
+    if unmet := kconfig.unmet(profile.wanted(), config.read_text()):
+        raise Error(f"Kconfig did not accept {', '.join(unmet)} for {space.label}", config)
+    cache.write(stamp, merged)
+
+
+def build(source: Source, step: Step, profile: Profile) -> Kernel:
+    files = overlay(source, step)
+    key = cache.digest(
+        source.id,
+        profile.arch,
+        kconfig.merge(profile.start(), profile.wanted()),
+        compiler_version(profile.compiler),
+        *(f"{name}\0{cache.digest(files[name] or b'')}" for name in sorted(files)),
+    )
+
+    def fill(kept: Path) -> None:
+        with workspace(source, step, profile) as space, ui.progress(f"building {space.label}"):
+            config = kconfig.options((space.obj / ".config").read_text())
+            modular = config.get("CONFIG_AUDIT_BENCHMARK") == "m"
+            space.make(Path(profile.image).name, *(["modules"] if modular else []))
+            shutil.copy(space.obj / profile.image, kept / "image")
+            shutil.copy(space.obj / ".config", kept / "config")
+            for name in ("vmlinux", "System.map", *(["kernel/audit_benchmark.ko"] * modular)):
+                shutil.copy(space.obj / name, kept)
+
+    return Kernel(source, step, profile, cache.entry("kernels", key, fill))

@@ -1,0 +1,86 @@
+"""Runs other programs, and turns their failures into one message."""
+
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from auditperf.errors import Error
+
+Command = Sequence[str | Path]
+_CAUSE = re.compile(r"error:|^E: |undefined reference|No space left|not found|FAILED", re.I)
+# An outer make's variables (BASE=, -j, -n) must not steer the kernel's.
+_INHERITED_FROM_MAKE = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES")
+
+
+@contextmanager
+def spawn(
+    command: Command,
+    output: IO[bytes] | int,
+    *,
+    errors: IO[bytes] | int = subprocess.STDOUT,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start `command` in a session of its own, all of which ends with the block."""
+    inherited = {k: v for k, v in os.environ.items() if k not in _INHERITED_FROM_MAKE}
+    try:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=errors,
+            cwd=cwd,
+            env={**inherited, "LC_ALL": "C", **(env or {})},
+            start_new_session=True,
+        )
+    except FileNotFoundError as missing:
+        raise Error(f"cannot run {command[0]}: {missing.filename} was not found") from None
+    with child:
+        try:
+            yield child
+        finally:
+            # SIGTERM first, so that make deletes the target it was writing.
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(child.pid, signal.SIGTERM)
+                child.wait(2)
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+def cause(text: str) -> str:
+    """The line of a failed program's output that best says why."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return next((line for line in lines if _CAUSE.search(line)), lines[-1] if lines else "")
+
+
+def output(
+    command: Command, *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+) -> str:
+    """Run a short command and return its stdout."""
+    with spawn(command, subprocess.PIPE, errors=subprocess.PIPE, cwd=cwd, env=env) as child:
+        out, err = (stream.decode(errors="replace") for stream in child.communicate())
+    if child.returncode:
+        raise Error(f"{command[0]} failed: {cause(err or out) or f'status {child.returncode}'}")
+    return out
+
+
+def logged(
+    what: str,
+    command: Command,
+    log: Path,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> str:
+    """Run a long command with all its output in `log`, and return that output."""
+    with log.open("wb") as file, spawn(command, file, cwd=cwd, env=env) as child:
+        child.wait()
+    text = log.read_text(errors="replace")
+    if child.returncode:
+        raise Error(f"{what} failed: {cause(text) or f'status {child.returncode}'}", log)
+    return text

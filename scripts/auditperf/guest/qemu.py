@@ -22,8 +22,9 @@ _ACCELERATORS = {
 _CMDLINES = {
     # A busy host must not make the guest distrust its clock or timer.
     "tcg": ["tsc=reliable", "tsc_early_khz=2000000", "no_timer_check"],
-    # The TSC ticks once an instruction. Calibrating it would add an error.
-    "icount": ["tsc=reliable", "tsc_early_khz=1000000", "no_timer_check"],
+    # The TSC ticks once an instruction. Calibrating it would add an error, and
+    # calibrating the APIC timer takes QEMU half a minute.
+    "icount": ["tsc=reliable", "tsc_early_khz=1000000", "no_timer_check", "noapic", "nolapic"],
     "kvm": [],
 }
 _KVM_TRIAL_SECONDS = 15

@@ -1,0 +1,90 @@
+"""Statistics over boots. A busy neighbour slows whole boots, so comparisons use ranks."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache as memoize
+
+CONFIDENCE = 0.95
+# Above this many pairs the exact rank distribution is slow, and the normal one as good.
+_EXACT_PAIRS = 2500
+
+
+@dataclass(frozen=True)
+class Summary:
+    min: float
+    mean: float
+    median: float
+    max: float
+    n: int
+
+
+def summarize(values: Sequence[float]) -> Summary:
+    return Summary(
+        min(values), statistics.fmean(values), statistics.median(values), max(values), len(values)
+    )
+
+
+@dataclass(frozen=True)
+class Change:
+    """How far one set of samples lies from another, in their unit."""
+
+    delta: float
+    reference: float
+    """The median of the samples that were compared against."""
+    interval: tuple[float, float] | None
+    """At CONFIDENCE. None if there are too few samples for one."""
+    exact: bool = False
+
+    @property
+    def measurable(self) -> bool:
+        return self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
+
+    @property
+    def percent(self) -> float | None:
+        return 100 * self.delta / self.reference if self.reference else None
+
+    def text(self, digits: int = 1) -> str:
+        share = "" if self.percent is None else f" ({self.percent:+.1f}%)"
+        estimate = f"{self.delta:+,.{digits}f}{share}"
+        if self.exact:
+            return estimate if self.measurable else "no change"
+        if self.interval is None:
+            return "too few samples"
+        low, high = (f"{bound:+,.{digits}f}" for bound in self.interval)
+        return f"{estimate if self.measurable else 'no measurable change'} [{low}, {high}]"
+
+
+def change(before: Sequence[float], after: Sequence[float], *, exact: bool = False) -> Change:
+    """The Hodges-Lehmann shift from `before` to `after`, with its Mann-Whitney interval.
+
+    `exact` says that the samples are counts. They need no interval, unless they disagree.
+    """
+    differences = sorted(new - old for old in before for new in after)
+    delta, reference = statistics.median(differences), statistics.median(before)
+    if exact and differences[0] == differences[-1]:
+        return Change(delta, reference, (delta, delta), exact=True)
+    tail = _tail(len(before), len(after))
+    interval = (differences[tail - 1], differences[-tail]) if tail else None
+    return Change(delta, reference, interval)
+
+
+@memoize
+def _tail(m: int, n: int) -> int:
+    """How many of the smallest values of Mann and Whitney's U fit in one tail."""
+    alpha = (1 - CONFIDENCE) / 2
+    if m * n > _EXACT_PAIRS:
+        spread = math.sqrt(m * n * (m + n + 1) / 12)
+        return math.floor(statistics.NormalDist(m * n / 2, spread).inv_cdf(alpha) + 0.5)
+    # The ways to get each U are the coefficients of a Gaussian binomial.
+    ways = [1] + [0] * (m * n)
+    for i in range(1, m + 1):
+        for u in range(m * n, n + i - 1, -1):
+            ways[u] -= ways[u - n - i]
+        for u in range(i, m * n + 1):
+            ways[u] += ways[u - i]
+    allowed, tail = alpha * math.comb(m + n, m), 0
+    while (allowed := allowed - ways[tail]) >= 0:
+        tail += 1
+    return tail

@@ -1,0 +1,19 @@
+#!/bin/sh
+# In a guest: create what the rules name, and load them with one auditctl.
+# A path that cannot be made shows up as a rule that did not load.
+set -eu
+cd /rulefile
+
+xargs -0r mkdir -p <directories 2>/dev/null || true
+while IFS= read -r file; do
+	[ -e "$file" ] || [ -L "$file" ] || true >"$file" || true
+done <files 2>/dev/null
+cat passwd >>/etc/passwd
+cat group >>/etc/group
+
+# With no auditd, records go to printk, and its rate limit would count them as lost.
+echo 0 >/proc/sys/kernel/printk_ratelimit
+
+with_syslog auditctl -R /rulefile/audit.rules >/out/rules.log ||
+	{ cat /out/rules.log >&2; exit 1; }
+auditctl -l >/out/rules.listed

@@ -1,0 +1,111 @@
+"""Loads a rule set in a guest with the real auditctl, and accounts for every line."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from auditperf import ui
+from auditperf.errors import Error
+from auditperf.guest import programs
+from auditperf.guest.job import Job, Outcome
+from auditperf.rulefile import names
+from auditperf.rulefile.reader import Line, Remark, RuleSet
+
+LOAD = "sh /rulefile/load.sh || exit\n"
+"""Shell that loads the rules. It leaves audit enabled or disabled, as it was."""
+ENABLE = "auditctl -b 8192 -e 1 >/dev/null || exit\n"
+"""Shell that enables audit. Only processes forked after it are audited."""
+
+_HERE = Path(__file__).parent
+# Go on after an error, so that all of them are reported.
+_HEADER = b"-i\n"
+# Named accounts are system accounts, clear of the login uids that rules test for.
+_FIRST_ID = 200
+_FAILED = re.compile(r"There was an error in line (\d+) of ")
+_LISTS = ("user", "task", "entry", "watch", "exit", "exclude", "filesystem", "io_uring")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What became of a rule set in one guest."""
+
+    lines: tuple[Line, ...]
+    """The lines in force, in the kernel's order: by list, then by priority."""
+    listing: tuple[str, ...]
+    """What `auditctl -l` shows for each of `lines`."""
+    rejected: tuple[Remark, ...]
+
+    def warn(self) -> None:
+        for remark in self.rejected:
+            ui.warn(f"not loaded: {remark}")
+
+
+def equip(job: Job, rules: RuleSet) -> Job:
+    """`job` with all that LOAD needs, for a script that says itself when to load."""
+    named = names.named(rules)
+    texts = {
+        "directories": "".join(f"{path}\0" for path in named.directories),
+        "files": "".join(f"{path}\n" for path in named.files),
+        "passwd": "".join(
+            f"{name}:x:{uid}:{uid}::/:/bin/false\n"
+            for uid, name in enumerate(named.users, _FIRST_ID)
+        ),
+        "group": "".join(f"{name}:x:{gid}:\n" for gid, name in enumerate(named.groups, _FIRST_ID)),
+    }
+    files: dict[str, Path | bytes] = {
+        "/rulefile/load.sh": _HERE / "load.sh",
+        "/rulefile/audit.rules": _HEADER + rules.content,
+        **{f"/rulefile/{n}": text.encode(errors="surrogateescape") for n, text in texts.items()},
+    }
+    tools = [
+        programs.find("auditctl"),
+        programs.compile_c("with_syslog", [_HERE / "with_syslog.c"]),
+    ]
+    return replace(job, files=files | dict(job.files), programs=[*tools, *job.programs])
+
+
+def under(rules: RuleSet, job: Job) -> Job:
+    """`job`, with the rules loaded and audit enabled before its script starts."""
+    return equip(replace(job, script=LOAD + ENABLE + job.script), rules)
+
+
+def loaded(rules: RuleSet, outcome: Outcome) -> Loaded:
+    """Read what LOAD left behind. `rejected` has every rule of `rules` that is not in force."""
+    rejected = _rejected(rules.lines, outcome.read("rules.log"))
+    failed = {remark.line for remark in rejected}
+    lines = _kernel_order([line for line in rules.lines if line not in failed])
+    listing = [text for text in outcome.read("rules.listed").split("\n") if text.startswith("-")]
+    if len(listing) != len(lines):
+        raise Error(
+            f"auditctl accepted {len(lines)} lines of {rules.name}, "
+            f"but the kernel holds {len(listing)} rules",
+            outcome.out / "rules.listed",
+        )
+    return Loaded(tuple(lines), tuple(listing), (*rules.dropped, *rejected))
+
+
+def _rejected(lines: Sequence[Line], log: str) -> list[Remark]:
+    remarks, reason = [], ""
+    for message in filter(None, log.split("\n")):
+        if failed := _FAILED.match(message):
+            line = lines[int(failed[1]) - 1 - _HEADER.count(b"\n")]
+            remarks.append(Remark(line, reason or "not a rule"))
+            reason = ""
+        elif not message.lower().startswith("warning"):
+            # Its line numbers are those of the merged file.
+            reason = re.sub(r" on line \d+", "", message)
+    return remarks
+
+
+def list_of(line: Line) -> str:
+    """The filter list that a loaded line is on."""
+    words = [w for option, v in line.options if option in ("-a", "-A") for w in v.split(",")]
+    return next((word for word in words if word in _LISTS), "exit")
+
+
+def _kernel_order(lines: list[Line]) -> list[Line]:
+    first = {line for line in lines if "-A" in dict(line.options)}
+    ordered = [line for line in reversed(lines) if line in first]
+    ordered += (line for line in lines if line not in first)
+    return sorted(ordered, key=lambda line: _LISTS.index(list_of(line)))

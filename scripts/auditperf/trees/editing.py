@@ -1,0 +1,134 @@
+"""Turns a series into a git tree to work in, and that tree back into the series."""
+
+import re
+import shutil
+from pathlib import Path
+
+from auditperf import cache, data, proc, series, ui
+from auditperf.errors import Error
+from auditperf.series import COVER, Patch, Series
+from auditperf.sources import Source
+from auditperf.trees import directories, git, state
+from auditperf.trees.cover import PLACEHOLDER, Cover
+from auditperf.trees.git import BASE_TAG, Repository
+
+_STATE = ".git/auditperf-edit.json"
+
+
+def new_series(base: str, name: str) -> Series:
+    """A series with no patch yet. A bare name is one of the base's own."""
+    path = Path(name).resolve() if "/" in name else data.PATCHES / base / name
+    if not re.fullmatch(r"[A-Za-z][\w.-]*", path.name, re.A) or path.name == series.BASELINE.name:
+        raise Error(f"{path.name!r} cannot name a series; use letters, digits and hyphens")
+    directories.require_new(path)
+    return Series(path.name, path, (), ())
+
+
+def sparse_files(tree: Path, patches: tuple[Patch, ...]) -> set[str]:
+    audit = {str(path.relative_to(tree)) for path in tree.glob("kernel/audit*")}
+    return {"kernel/Makefile", *audit, *(name for patch in patches for name in patch.files)}
+
+
+def edit(source: Source, chosen: Series, tree: Path, *, sparse: bool, port: bool = False) -> bool:
+    """Make `tree`. False: it is left in the middle of `git am`, which only `port` allows."""
+    directories.require_new(tree)
+    if tree.is_relative_to(chosen.path) or tree.is_relative_to(source.path):
+        raise Error(f"{tree} is inside the series or its source; name a directory elsewhere")
+    if not port:
+        series.patched_files(source.path, chosen.patches)  # fail before the slow copy
+    with directories.staged(tree) as new:
+        with ui.progress(f"copying Linux {source.version}"):
+            if sparse:
+                git.copy_files(source.path, sparse_files(source.path, chosen.patches), new)
+            else:
+                proc.output(["cp", "-RT", "--reflink=auto", source.path, new])
+            repository = Repository.create(new, f"Linux {source.version}")
+        _remember(new, source.path, chosen.path)
+        try:
+            if chosen.patches:
+                repository.am(chosen.patches, *["--reject"] * port)
+        except Error as failure:
+            if not port:
+                raise
+            ui.say(failure.cause)
+            return False
+    return True
+
+
+def _fingerprint(directory: Path) -> str:
+    """Covers what a save replaces. The cover letter is edited in place, and is kept."""
+    paths = sorted(path for path in directory.glob("*") if path.name != COVER)
+    replaced = [path for path in paths if path.name == "series" or path.suffix == ".patch"]
+    return cache.digest(*(part for path in replaced for part in (path.name, path.read_bytes())))
+
+
+def _remember(tree: Path, source: Path, directory: Path) -> None:
+    fingerprint = _fingerprint(directory)
+    state.write(tree / _STATE, source=str(source), series=str(directory), fingerprint=fingerprint)
+
+
+def _require_savable(repository: Repository) -> None:
+    tree, commits = repository.path, f"{BASE_TAG}..HEAD"
+    if any((tree / ".git" / name).exists() for name in ("rebase-apply", "rebase-merge")):
+        raise Error(f"{tree} is in the middle of a rebase or of git am; finish that first")
+    status = repository.git("status", "--porcelain").splitlines()
+    if changed := [line[3:] for line in status if not line.startswith("??")]:
+        raise Error(f"{tree} has changes that are not committed: {', '.join(changed)}")
+    if status:
+        ui.warn(f"not in any commit, so not saved: {', '.join(line[3:] for line in status)}")
+    if repository.git("rev-list", f"HEAD..{BASE_TAG}"):
+        raise Error(f"HEAD of {tree} does not descend from the tag {BASE_TAG}")
+    if repository.git("rev-list", "--merges", commits):
+        raise Error(f"{tree} has a merge, which patches cannot hold; rebase onto {BASE_TAG}")
+    log = repository.git("log", "--format=%x00%s", "--numstat", commits).split("\0")[1:]
+    if not log:
+        raise Error(f"{tree} has no commit after the tag {BASE_TAG}")
+    for subject, _, changes in (entry.partition("\n") for entry in log):
+        if not changes.strip() or "\n-\t-\t" in changes:
+            raise Error(f"the commit {subject!r} is empty or binary, which patch(1) cannot apply")
+    if re.search(r"^(---\s|diff -|Index: )", repository.git("log", "--format=%b", commits), re.M):
+        raise Error("git am would cut a commit message short at its line of '---' or 'diff -'")
+
+
+def _require_replaceable(target: Path, expected: str, force: bool) -> None:
+    if target.is_relative_to(data.PACKAGE):
+        raise Error(f"{target} is part of the installed package; save with --to DIRECTORY")
+    if any(path.is_dir() for path in target.glob("*")):
+        raise Error(f"{target} holds more than a series; save with --to DIRECTORY")
+    if not force and _fingerprint(target) not in (expected, cache.digest()):
+        raise Error(f"{target} has patches that this tree did not start from; --force drops them")
+
+
+def save(tree: Path, target: Path | None = None, *, force: bool = False) -> Path:
+    """Write the commits of `tree` over the series that it came from, or to `target`."""
+    if not (tree / _STATE).is_file():
+        raise Error(f"{tree} was not made by `auditperf edit`")
+    known = state.read(tree / _STATE, "source", "series", "fingerprint")
+    origin, source = Path(known["series"]), Path(known["source"])
+    target = target or origin
+    repository = Repository(tree)
+    _require_savable(repository)
+    _require_replaceable(target, known["fingerprint"], force)
+
+    prose = target if (target / "series").exists() else origin
+    lines = _text(prose / "series").splitlines()
+    comments = [line for line in lines if line.lstrip().startswith("#")]
+    with directories.staged(target) as new:
+        for path in target.glob("*"):
+            if path.suffix != ".patch":
+                shutil.copy(path, new)
+        cover, *patches = repository.format(new)
+        if old := _text(prose / COVER):
+            cover.write_text(str(Cover.parse(old).renewed(Cover.parse(_text(cover)))), "utf-8")
+        names = [*comments, *(path.name for path in patches)]
+        (new / "series").write_text("".join(f"{line}\n" for line in names), "utf-8")
+        if source.is_dir():  # a sparse tree lets one create a file that the kernel already has
+            series.patched_files(source, [Patch(path) for path in patches])
+    _remember(tree, source, target)
+    if PLACEHOLDER.search(_text(target / COVER)):
+        ui.say(f"write the subject and text of {target / COVER}; later saves keep them")
+    return target
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8-sig") if path.exists() else ""

@@ -1,4 +1,4 @@
-"""Finds patches/, kernel-config/ and selftests/, in a checkout or an installed wheel."""
+"""Finds the project's patches, configs, selftests and results, in a checkout or an installed wheel."""
 
 from pathlib import Path
 
@@ -7,3 +7,4 @@ ROOT = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parents[1]
 PATCHES = ROOT / "patches"
 CONFIGS = ROOT / "kernel-config"
 SELFTESTS = ROOT / "selftests"
+RESULTS = ROOT / "results"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf import cache, kconfig, module, proc, series, ui
+from auditperf import cache, hostcheck, kconfig, module, proc, series, ui
 from auditperf.errors import Error
 from auditperf.kconfig import Profile
 from auditperf.series import Step
@@ -101,6 +101,7 @@ def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
 @contextmanager
 def workspace(source: Source, step: Step, profile: Profile) -> Iterator[Workspace]:
     """Hold the build directory of `profile`, with the tree at `step`."""
+    hostcheck.require("build", *(["config"] if profile.user_config else []))
     name = f"{source.id}-{profile.name}-{Path(profile.compiler).name}"
     if profile.user_config:
         name += f"-{cache.digest(profile.start())}"

@@ -7,7 +7,7 @@ import tempfile
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from auditperf import cache, proc
+from auditperf import cache, hostcheck, proc
 from auditperf.errors import Error
 from auditperf.guest import initramfs
 from auditperf.guest.job import Job, Outcome
@@ -36,6 +36,7 @@ class Machine(ABC):
 
     def prepare(self, job: Job) -> Path:
         """A new directory under runs/ with ./initrd and ./out."""
+        hostcheck.require("guest")
         directory = Path(tempfile.mkdtemp(dir=cache.area("runs"), prefix="guest-"))
         (directory / "out").mkdir()
         initramfs.write(directory / "initrd", job, self.script(directory))

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The timed loops. All of this runs in the measured task. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "host.h"
+#include "measure.h"
+#include "options.h"
+#include "report.h"
+
+#ifdef SYS_newfstatat
+#define STAT_SYSCALL	SYS_newfstatat
+#else
+#define STAT_SYSCALL	SYS_fstatat64
+#endif
+
+#define PERF_TIMEOUT_MS		30000
+#define MODULE_PARAMETERS	"/sys/module/audit_benchmark/parameters/"
+
+static int data_fd, perf_control_fd, perf_ack_fd;
+
+static bool loop_getpid(unsigned int count)
+{
+	long result = -1;
+
+	while (count--)
+		result = syscall(SYS_getpid);
+	return result > 0;
+}
+
+/* The file is empty, so every call does the same work. */
+static bool loop_read(unsigned int count)
+{
+	long result = -1;
+	char byte;
+
+	while (count--)
+		result = syscall(SYS_read, data_fd, &byte, 1);
+	return !result;
+}
+
+static long repeat_stat(const char *path, unsigned int count)
+{
+	struct stat64 st;
+	long result = -1;
+
+	while (count--)
+		result = syscall(STAT_SYSCALL, AT_FDCWD, path, &st, 0);
+	return result;
+}
+
+static bool loop_stat(unsigned int count)
+{
+	return !repeat_stat(DATA_FILE, count);
+}
+
+static bool loop_enoent(unsigned int count)
+{
+	return repeat_stat(MISSING_FILE, count) && errno == ENOENT;
+}
+
+static bool loop_open(unsigned int count)
+{
+	long result = -1;
+
+	while (count--)
+		result = syscall(SYS_close, syscall(SYS_openat, AT_FDCWD, DATA_FILE, O_RDONLY, 0));
+	return !result;
+}
+
+static const struct call calls[CALL_COUNT] = {
+	{ "getpid", loop_getpid, 1, { SYS_getpid } },
+	{ "read", loop_read, 1, { SYS_read } },
+	{ "stat", loop_stat, 1, { STAT_SYSCALL } },
+	{ "open", loop_open, 2, { SYS_openat, SYS_close } },
+	{ "enoent", loop_enoent, 1, { STAT_SYSCALL } },
+};
+
+const struct call *find_call(const char *name)
+{
+	size_t i;
+
+	for (i = 0; i < ARRAY_SIZE(calls); i++)
+		if (!strcmp(calls[i].name, name))
+			return &calls[i];
+	return NULL;
+}
+
+unsigned long long now_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}
+
+static void tell_perf(const char *command)
+{
+	struct pollfd ack = { .fd = perf_ack_fd, .events = POLLIN };
+	char reply[sizeof("ack\n")];
+
+	if (!options.perf_control)
+		return;
+	must_sys(write(perf_control_fd, command, strlen(command)), "write to perf");
+	if (poll(&ack, 1, PERF_TIMEOUT_MS) <= 0 || read(ack.fd, reply, sizeof(reply)) <= 0)
+		die("perf does not answer on %s", options.perf_ack);
+}
+
+static void run_loop(const struct call *call, unsigned int count)
+{
+	if (!call->loop(count))
+		die("%s did not give the expected result: %s", call->name, strerror(errno));
+}
+
+static void time_syscall(const struct call *call, struct samples *samples)
+{
+	unsigned long long empty, start;
+	unsigned int run;
+
+	/* Fault in all that the runs touch. */
+	memset(samples, 0, sizeof(*samples));
+	now_ns();
+	run_loop(call, options.iterations);
+
+	tell_perf("enable\n");
+	for (run = 0; run < options.runs; run++) {
+		empty = now_ns();
+		start = now_ns();
+		run_loop(call, options.iterations);
+		samples->ns[run] = now_ns() - start;
+		samples->clock_ns[run] = start - empty;
+	}
+	tell_perf("disable\n");
+}
+
+static void set_parameter(const char *path, unsigned int value)
+{
+	int fd = open(path, O_WRONLY);
+
+	if (fd < 0 || dprintf(fd, "%u\n", value) < 0)
+		die("cannot write %s: %s", path, strerror(errno));
+	close(fd);
+}
+
+static void time_module(const struct call *call, struct samples *samples)
+{
+	unsigned int run;
+	int context;
+	FILE *file;
+
+	set_parameter(MODULE_PARAMETERS "nr", call->nrs[0]);
+	set_parameter(MODULE_PARAMETERS "loops", options.iterations);
+	set_parameter(MODULE_PARAMETERS "runs", options.runs);
+	set_parameter(MODULE_PARAMETERS "working_set_kb", options.working_set_kb);
+
+	errno = 0;
+	file = fopen(MODULE_RUN, "r");
+	if (!file || fscanf(file, "nr=%*d working_set_kb=%*u context=%d", &context) != 1)
+		die("cannot read %s: %s", MODULE_RUN, strerror(errno ?: EPROTO));
+	if (context == options.no_context)
+		die("the module reports context=%d, which is not what was asked for", context);
+	for (run = 0; run < options.runs; run++)
+		if (fscanf(file, " calls=%*u ns=%llu clock_ns=%llu", &samples->ns[run],
+			   &samples->clock_ns[run]) != 2)
+			die("%s ends after %u runs", MODULE_RUN, run);
+	fclose(file);
+}
+
+void measure_prepare(void)
+{
+	data_fd = must_sys(open(DATA_FILE, O_RDONLY), "open " DATA_FILE);
+	if (!options.perf_control)
+		return;
+	/* For both directions, or the open would wait for a perf that is not there. */
+	perf_control_fd = must_sys(open(options.perf_control, O_RDWR), "open perf's control FIFO");
+	perf_ack_fd = must_sys(open(options.perf_ack, O_RDWR), "open perf's ack FIFO");
+}
+
+void measure_once(const struct call *call)
+{
+	run_loop(call, 1);
+}
+
+void measure(const struct call *call, struct samples *samples)
+{
+	if (options.module)
+		time_module(call, samples);
+	else
+		time_syscall(call, samples);
+}

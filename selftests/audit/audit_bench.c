@@ -62,7 +62,7 @@ static bool test_rules(const struct census *census)
 		if (census->total == options.rules && census->exit == options.rules &&
 		    census->covering[call] == watches)
 			continue;
-		tap_fail("rules", "%u loaded, %u on the exit list, %u covering %s; wanted %u, %u, %u",
+		tap_fail("rules", "%u loaded, %u on the exit list, %u covering %s, not %u, %u, %u",
 			 census->total, census->exit, census->covering[call],
 			 options.calls[call]->name, options.rules, options.rules, watches);
 		return false;

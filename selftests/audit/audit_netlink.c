@@ -164,12 +164,9 @@ int audit_list_rules(int fd, struct rule_list *list)
 	while (!err) {
 		int size = receive_reply(fd);
 
-		if (size < 0)
-			err = size;
-		else if (message.header.nlmsg_type == NLMSG_DONE)
+		if (size >= 0 && message.header.nlmsg_type == NLMSG_DONE)
 			return 0;
-		else
-			err = append_rule(list, NLMSG_DATA(&message.header), size);
+		err = size < 0 ? size : append_rule(list, NLMSG_DATA(&message.header), size);
 	}
 	audit_free_rules(list);
 	return err;

@@ -147,7 +147,8 @@ static int restore_audit(void)
 	/* First, so that the deletions write no records. */
 	err = restore_enabled(&list);
 	for (i = 0; i < list.count; i++) {
-		int result = is_ours(list.rules[i]) ? audit_delete_rule(audit_fd, list.rules[i]) : 0;
+		const struct audit_rule_data *rule = list.rules[i];
+		int result = is_ours(rule) ? audit_delete_rule(audit_fd, rule) : 0;
 
 		if (result && result != -ENOENT)
 			err = result;
@@ -219,7 +220,8 @@ void host_claim(bool live)
 
 int host_cleanup(void)
 {
-	if (!lock())
+	/* A run that has only just been killed may not be gone yet. */
+	if (!lock() && (sleep(1) || !lock()))
 		refuse("audit_bench is still running: stop it, and it cleans up by itself");
 	if (!read_journal()) {
 		puts("nothing to clean up");
@@ -254,8 +256,8 @@ void host_make_watches(unsigned int rules)
 	}
 }
 
-static void for_each_rule(unsigned int rules, int (*apply)(int, const struct audit_rule_data *),
-			  const char *what)
+static void apply_set(unsigned int rules, int (*apply)(int, const struct audit_rule_data *),
+		      const char *what)
 {
 	unsigned int i;
 
@@ -269,12 +271,12 @@ static void for_each_rule(unsigned int rules, int (*apply)(int, const struct aud
 /* After host_make_watches(). */
 void host_load(unsigned int rules)
 {
-	for_each_rule(rules, audit_add_rule, "add a rule (is CONFIG_AUDITSYSCALL set?)");
+	apply_set(rules, audit_add_rule, "add a rule (is CONFIG_AUDITSYSCALL set?)");
 }
 
 void host_unload(unsigned int rules)
 {
-	for_each_rule(rules, audit_delete_rule, "delete a rule");
+	apply_set(rules, audit_delete_rule, "delete a rule");
 }
 
 void host_enable(void)

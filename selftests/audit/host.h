@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <stdbool.h>
 
-#define DATA_DIR	"/tmp/audit_bench"
+#define DATA_DIR	"/tmp/audit_bench.d"
 #define DATA_FILE	DATA_DIR "/file"
 #define MISSING_FILE	DATA_DIR "/none"
 

@@ -15,7 +15,7 @@
 
 #define SETTLE_TRIES	10000
 #define SETTLE_PAUSE_US	1000
-#define KEY_SEPARATOR	'\001'
+#define KEY_SEPARATOR	1
 
 static long number_field(const char *record, const char *name)
 {

@@ -14,7 +14,7 @@
 #include "rules.h"
 
 #define MAX_MODULE_ITERATIONS	1000000
-#define MAX_WORKING_SET_KB	(1 << 20)
+#define MAX_WORKING_SET_KB	1048576
 
 #define bad_usage(...)	do { complain(__VA_ARGS__); exit(EXIT_USAGE); } while (0)
 
@@ -35,7 +35,7 @@ static const char usage[] =
 "  --runs N           runs, after one to warm up (default 10)\n"
 "  --rules N          load N rules (default 37), and remove them afterwards\n"
 "  --live             measure the rules that are already loaded\n"
-"  --no-context       measure a task that has no audit context\n"
+"  --no-context       measure a task that has no audit context (default: no rules)\n"
 "  --loginuid N       give the task this login uid\n"
 "  --cpu N            pin to this CPU (default: the last one allowed)\n"
 "  --module           time the audit hooks alone, with CONFIG_AUDIT_BENCHMARK\n"
@@ -70,7 +70,7 @@ static const struct option known[] = {
 	{ }
 };
 
-static unsigned int number(const char *name, unsigned int min, unsigned int max)
+static unsigned int parse_count(const char *name, unsigned int min, unsigned int max)
 {
 	char *end;
 	unsigned long long value = strtoull(optarg, &end, 10);
@@ -136,13 +136,13 @@ void options_parse(int argc, char **argv)
 			add_call(optarg);
 			break;
 		case 'i':
-			options.iterations = number("iterations", 1, UINT_MAX);
+			options.iterations = parse_count("iterations", 1, UINT_MAX);
 			break;
 		case 'r':
-			options.runs = number("runs", 1, MAX_RUNS);
+			options.runs = parse_count("runs", 1, MAX_RUNS);
 			break;
 		case 'n':
-			options.rules = number("rules", 0, MAX_RULES);
+			options.rules = parse_count("rules", 0, MAX_RULES);
 			rules_given = true;
 			break;
 		case 'l':
@@ -152,16 +152,16 @@ void options_parse(int argc, char **argv)
 			options.no_context = true;
 			break;
 		case 'u':
-			options.loginuid = number("loginuid", 0, UINT_MAX);
+			options.loginuid = parse_count("loginuid", 0, UINT_MAX);
 			break;
 		case 'c':
-			options.cpu = number("cpu", 0, CPU_SETSIZE - 1);
+			options.cpu = parse_count("cpu", 0, CPU_SETSIZE - 1);
 			break;
 		case 'm':
 			options.module = true;
 			break;
 		case 'w':
-			options.working_set_kb = number("working-set", 0, MAX_WORKING_SET_KB);
+			options.working_set_kb = parse_count("working-set", 0, MAX_WORKING_SET_KB);
 			break;
 		case 'j':
 			options.json = optarg;
@@ -189,6 +189,9 @@ void options_parse(int argc, char **argv)
 		}
 	}
 	options.command = argv + optind;
+	/* Even a task with no context pays fsnotify for a watch on its file system. */
+	if (options.no_context && !rules_given)
+		options.rules = 0;
 	if (!options.call_count)
 		add_call("getpid");
 	check(rules_given);

@@ -27,6 +27,9 @@
 #include "task.h"
 
 #define LOGINUID_FILE	"/proc/self/loginuid"
+/* How long the command of --exec has between SIGTERM and SIGKILL. */
+#define STOP_TRIES	200
+#define STOP_PAUSE_US	10000
 
 struct request {
 	enum order order;
@@ -91,7 +94,7 @@ static void obey(const struct request *request)
 	}
 }
 
-static _Noreturn void serve(pid_t parent)
+static __noreturn void serve(pid_t parent)
 {
 	struct request request;
 
@@ -113,6 +116,16 @@ static _Noreturn void serve(pid_t parent)
 
 static void stop(void)
 {
+	unsigned int try;
+
+	if (child > 0 && options.mode == EXEC) {
+		kill(child, SIGTERM);
+		for (try = 0; try < STOP_TRIES && child; try++) {
+			usleep(STOP_PAUSE_US);
+			if (waitpid(child, NULL, WNOHANG))
+				child = 0;
+		}
+	}
 	if (child > 0) {
 		kill(child, SIGKILL);
 		waitpid(child, NULL, 0);
@@ -120,7 +133,7 @@ static void stop(void)
 	child = 0;
 }
 
-static _Noreturn void child_gone(void)
+static __noreturn void child_gone(void)
 {
 	int status = 0;
 

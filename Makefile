@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0-only
+BASE ?= 5.10
+ARGS ?=
+
+# Runs a development tool from its virtual environment.
+DEV = bin=$$(scripts/venv.sh --dev) && PYTHONPATH="$(CURDIR)/scripts" PATH="$$bin:$$PATH"
+
+.PHONY: help bench verify test test-long lint setup setup-dev
+.NOTPARALLEL:
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@echo 'BASE=5.10, 6.12 or 7.3 picks the kernel. ARGS goes to the command.'
+
+bench: setup ## Build, boot and compare the baseline, tuning and index
+	@./auditperf bench --base $(BASE) $(ARGS)
+
+verify: setup ## Check that the index series emits the same records
+	@./auditperf verify --base $(BASE) --series index $(ARGS)
+
+test: lint ## Run the linters and the tests, which build and boot kernels
+	$(DEV) pytest $(ARGS)
+
+test-long: setup-dev ## Run the tests that are too slow for every commit
+	$(DEV) pytest -m long $(ARGS)
+
+lint: setup-dev ## Run the linters alone
+	$(DEV) scripts/lint.sh
+
+setup: ## Install the Debian packages that are missing
+	@./auditperf setup --install
+
+setup-dev:
+	@./auditperf setup --install --dev

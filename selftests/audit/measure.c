@@ -22,6 +22,7 @@
 #define STAT_SYSCALL	SYS_fstatat64
 #endif
 
+#define CLOCK_TRIES		8
 #define PERF_TIMEOUT_MS		30000
 #define MODULE_PARAMETERS	"/sys/module/audit_benchmark/parameters/"
 
@@ -120,23 +121,35 @@ static void run_loop(const struct call *call, unsigned int count)
 		die("%s did not give the expected result: %s", call->name, strerror(errno));
 }
 
+/* The shortest of several empty intervals, as an interrupt can fall into any one. */
+static unsigned long long clock_cost(void)
+{
+	unsigned long long best = -1ULL, start, ns;
+	unsigned int try;
+
+	for (try = 0; try < CLOCK_TRIES; try++) {
+		start = now_ns();
+		ns = now_ns() - start;
+		best = ns < best ? ns : best;
+	}
+	return best;
+}
+
 static void time_syscall(const struct call *call, struct samples *samples)
 {
-	unsigned long long empty, start;
+	unsigned long long clock_ns = clock_cost(), start;
 	unsigned int run;
 
 	/* Fault in all that the runs touch. */
 	memset(samples, 0, sizeof(*samples));
-	now_ns();
 	run_loop(call, options.iterations);
 
 	tell_perf("enable\n");
 	for (run = 0; run < options.runs; run++) {
-		empty = now_ns();
 		start = now_ns();
 		run_loop(call, options.iterations);
 		samples->ns[run] = now_ns() - start;
-		samples->clock_ns[run] = start - empty;
+		samples->clock_ns[run] = clock_ns;
 	}
 	tell_perf("disable\n");
 }

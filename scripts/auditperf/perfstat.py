@@ -1,0 +1,195 @@
+"""Runs scripts/perf-stat, and reads what it stores as figures for one call."""
+
+import json
+import math
+import re
+import shlex
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditperf import data, selftest
+from auditperf.bench.table import Table
+from auditperf.errors import Error
+from auditperf.guest import programs
+from auditperf.guest.job import Job
+
+SCRIPTS = data.ROOT / "scripts/perf-stat"
+FORMAT = 1
+TIME = "ns"
+FIGURES = (
+    *(TIME, "cycles", "instructions", "IPC", "branches", "branch-misses"),
+    *("L1-dcache-loads", "L1-dcache-load-misses"),
+)
+SETTINGS = ("cpu", "microcode", "governor", "turbo", "smt", "nmi_watchdog", "clocksource")
+_ALIASES = {"cpu-cycles": "cycles", "branch-instructions": "branches"}
+# cycles, cycles:u, cpu_core/cycles/, cpu_core/cycles/u or cpu_core/cycles:u/
+_EVENT = re.compile(r"(?:[^/]+/)?(?P<name>[^/:]+)(?P<modifiers>.*)")
+_MISSING = ("<not supported>", "<not counted>")
+
+
+@dataclass(frozen=True)
+class Counter:
+    value: float | None
+    """None where perf could not count it."""
+    error_percent: float | None
+    """The relative standard error over the repeats."""
+    running_percent: float
+    user_only: bool
+
+    @property
+    def caveats(self) -> list[str]:
+        if self.value is None:
+            return []
+        multiplexed = f"multiplexed: counted {self.running_percent:.0f}% of the time"
+        return [multiplexed] * (self.running_percent < 100) + ["user space only"] * self.user_only
+
+
+def _number(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(text)
+    return value
+
+
+def _parse_line(line: str) -> tuple[str, Counter]:
+    value, _, event, *rest = line.split(";")
+    # With -r the error comes before the run time, whatever the manual says.
+    error = _number(rest.pop(0)[:-1]) if rest[0].endswith("%") else None
+    if not (parts := _EVENT.fullmatch(event)):
+        raise ValueError(event)
+    return _ALIASES.get(parts["name"], parts["name"]), Counter(
+        None if value in _MISSING else _number(value),
+        error,
+        _number(rest[1]),
+        "u" in parts["modifiers"] and "k" not in parts["modifiers"],
+    )
+
+
+def parse(text: str) -> dict[str, Counter]:
+    """The counters in the output of `perf stat -x';'`, by their plain names."""
+    lines: dict[str, list[Counter]] = {}
+    for number, line in enumerate(text.splitlines(), 1):
+        # A line with no count carries one more metric of the line above.
+        if line.strip() and not line.startswith(("#", ";")):
+            try:
+                name, counter = _parse_line(line)
+            except (ValueError, IndexError):
+                raise Error(f"line {number} is not from perf stat -x';': {line!r}") from None
+            lines.setdefault(name, []).append(counter)
+    if not lines:
+        raise Error("perf stat printed no counter")
+    # A hybrid CPU has a line for each core type, each scaled up to the whole run, so a sum
+    # would count twice. The task is pinned: one of them did the counting.
+    return {
+        name: max(found, key=lambda c: (c.value is not None, c.running_percent))
+        for name, found in lines.items()
+    }
+
+
+def read_fields(path: Path) -> dict[str, list[str]]:
+    """A file of key=value lines that the shell scripts wrote or read."""
+    fields: dict[str, list[str]] = {}
+    for line in path.read_text(errors="replace").splitlines():
+        key, _, value = line.partition("=")
+        fields.setdefault(key, []).append(value)
+    if (found := fields.get("format", ["none"])[0]) != str(FORMAT):
+        raise Error(f"{path} has format {found}, and this version reads format {FORMAT}")
+    return fields
+
+
+@dataclass(frozen=True)
+class Result:
+    """One run of perf-stat.sh."""
+
+    host: Mapping[str, str]
+    warnings: Sequence[str]
+    subject: str
+    """The syscall, and the rules and task that it was measured with."""
+    calls: int
+    """In each repeat."""
+    ns: Sequence[float]
+    """For one call, in each run of each repeat."""
+    counters: Mapping[str, Counter]
+
+    def figure(self, name: str) -> float | None:
+        """For one call. None is missing."""
+        if name == TIME:
+            return statistics.median(self.ns)
+        if name == "IPC":
+            cycles, instructions = self.figure("cycles"), self.figure("instructions")
+            return instructions / cycles if cycles and instructions is not None else None
+        value = self.counters[name].value if name in self.counters else None
+        return None if value is None else value / self.calls
+
+    @property
+    def emulated(self) -> bool:
+        return self.host.get("cpu", "").startswith(("QEMU Virtual CPU", "QEMU TCG CPU"))
+
+    def settings(self) -> str:
+        return ", ".join(f"{name} {self.host.get(name, 'unknown')}" for name in SETTINGS)
+
+    def table(self) -> Table:
+        rows = []
+        for name in FIGURES:
+            value, counter = self.figure(name), self.counters.get(name)
+            error = counter.error_percent if counter and value is not None else None
+            rows.append(
+                [
+                    "emulated ns (not a latency)" if name == TIME and self.emulated else name,
+                    "missing" if value is None else f"{value:,.2f}",
+                    "" if error is None else f"{error:.2f}%",
+                    "; ".join(counter.caveats) if counter else "",
+                ]
+            )
+        notes = [
+            self.subject,
+            f"{self.host['repeats']} repeats of {self.calls:,} calls; ns is the median run",
+            self.settings(),
+            *(f"warning: {warning}" for warning in self.warnings),
+        ]
+        title = f"perf stat for one call on {self.host['release']}"
+        return Table(title, ["figure", "for one call", "standard error", ""], rows, notes)
+
+
+def load(directory: Path) -> Result:
+    if not (directory / "host").is_file():
+        raise Error(f"{directory} is not a result of perf-stat.sh: it has no file named host")
+    fields = read_fields(directory / "host")
+    try:
+        counters = parse((directory / "perf.csv").read_text(errors="replace"))
+    except Error as failure:
+        raise Error(f"{directory / 'perf.csv'}: {failure}") from None
+    try:
+        samples = list(map(json.loads, (directory / "samples.jsonl").read_text().splitlines()))
+        if unknown := {sample["format"] for sample in samples} - {FORMAT}:
+            raise Error(f"{directory} has samples in format {unknown.pop()}, not {FORMAT}")
+        if len(samples) != int(fields["repeats"][0]) or "release" not in fields:
+            raise ValueError("part of it is missing")
+        first, rules = samples[0], samples[0]["rules"]
+        subject = (
+            f"{first['syscall']} with {rules['total']} rules ({rules['exit']} on the exit list,"
+            f" {rules['covering']} covering it), login uid {first['loginuid']}"
+            + ("" if first["context"] else ", no audit context")
+            + ("" if first["proven"] else "; audit was locked, so the context is not proven")
+        )
+        ns = [
+            (total - clock) / sample["iterations"]
+            for sample in samples
+            for total, clock in zip(sample["ns"], sample["clock_ns"], strict=True)
+        ]
+        calls = first["iterations"] * len(first["ns"])
+    except (ValueError, LookupError, TypeError, ZeroDivisionError) as failure:
+        raise Error(f"the result in {directory} is damaged: {failure}") from None
+    host = {key: values[0] for key, values in fields.items() if key != "warning"}
+    return Result(host, fields.get("warning", []), subject, calls, ns, counters)
+
+
+def job(arguments: Sequence[str]) -> Job:
+    """Run perf-stat.sh in a guest, which leaves its result in out/result."""
+    return Job(
+        shlex.join(["sh", "/perf-stat/perf-stat.sh", "-o", "/out/result", *arguments]),
+        files={"/perf-stat": SCRIPTS},
+        programs=[selftest.program(), programs.find("perf")],
+        memory_mb=512,
+    )

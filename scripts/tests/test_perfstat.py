@@ -1,0 +1,163 @@
+"""perf stat's output, per call.
+
+No test machine has a PMU, so the hardware counts here are made up, in the layouts that perf
+prints. SKYLAKE is the study's UEK6 column, multiplied by a million calls.
+"""
+
+import json
+
+import pytest
+
+from auditperf import cli, kconfig, kernel, perfstat, proc, series, sources
+from auditperf.errors import Error
+from auditperf.guest.qemu import Qemu
+
+SKYLAKE = """\
+# started on Tue Sep 12 10:00:00 2023
+
+217.61;msec;task-clock;0.31%;217610000;100.00;0.998;CPUs utilized
+0;;context-switches;0.00%;217610000;100.00;0.000;/sec
+761650000;;cycles;0.30%;136006250;62.50;3.500;GHz
+1639170000;;instructions;0.02%;163207500;75.00;2.15;insn per cycle
+;;;;;;0.10;stalled cycles per insn
+328210000;;branches;0.02%;163207500;75.00;1.508;G/sec
+1370000;;branch-misses;4.10%;163207500;75.00;0.42;of all branches
+404350000;;L1-dcache-loads;0.05%;217610000;100.00;1.858;G/sec
+7990000;;L1-dcache-load-misses;9.75%;217610000;100.00;1.98;of all L1-dcache accesses
+<not counted>;;LLC-loads;0.00%;0;0.00;;
+<not supported>;;LLC-load-misses;0.00%;0;100.00;;
+"""
+HYBRID = """\
+<not counted>;;cpu_atom/cycles/;0.00%;0;0.00;;
+600000000;;cpu_core/cycles/;0.20%;150000000;100.00;4.000;GHz
+1400000000;;cpu_core/instructions/;0.01%;149900000;99.00;2.33;insn per cycle
+900000000;;cpu_atom/instructions/;50.00%;100000;0.10;;
+<not supported>;;cpu_atom/L1-dcache-load-misses/;0.00%;0;100.00;;
+0;;cpu_core/L1-dcache-load-misses/;0.00%;150000000;100.00;;
+"""
+ONCE_UNPRIVILEGED = """\
+50000000;;cpu-cycles:u;150000000;100.00;;
+25000000;;cpu_core/instructions/u;150000000;100.00;0.50;insn per cycle
+4000000;;branch-instructions:uk;150000000;100.00;;
+<not counted>;;branch-misses:u;0;0.00;;
+"""
+
+
+def store(directory, csv=SKYLAKE, ns=217, release="5.4.17", rules=37, **host):
+    """A result as perf-stat.sh leaves it, of a million calls."""
+    directory.mkdir(parents=True, exist_ok=True)
+    fields = {"format": 1, "repeats": 1, "release": release, **host}
+    (directory / "host").write_text("".join(f"{k}={v}\n" for k, v in fields.items()))
+    (directory / "perf.csv").write_text(csv)
+    sample = {
+        **{"format": 1, "syscall": "getpid", "iterations": 500_000, "loginuid": 0},
+        **{"ns": [ns * 500_000 + 20] * 2, "clock_ns": [20, 20], "context": True, "proven": True},
+        "rules": {"total": rules, "exit": rules, "covering": 5},
+    }
+    (directory / "samples.jsonl").write_text(json.dumps(sample) + "\n")
+    return directory
+
+
+def figures(directory):
+    result = perfstat.load(directory)
+    return [result.figure(name) for name in perfstat.FIGURES]
+
+
+def test_hardware_counters_are_divided_by_the_calls(tmp_path):
+    expected = [217, 761.65, 1639.17, 1639.17 / 761.65, 328.21, 1.37, 404.35, 7.99]
+    assert figures(store(tmp_path)) == pytest.approx(expected)
+
+
+def test_the_error_column_is_not_taken_for_the_run_time():
+    counters = perfstat.parse(SKYLAKE)
+    assert counters["cycles"] == perfstat.Counter(761650000, 0.30, 62.5, user_only=False)
+    assert counters["cycles"].caveats == ["multiplexed: counted 62% of the time"]
+    assert counters["L1-dcache-loads"].caveats == []
+    assert counters["LLC-loads"].value is counters["LLC-load-misses"].value is None
+
+
+def test_hybrid_lines_are_not_added_up_and_zero_is_not_missing(tmp_path):
+    assert figures(store(tmp_path, HYBRID))[1:] == [600, 1400, 1400 / 600, None, None, None, 0]
+
+
+def test_user_only_counts_are_flagged():
+    counters = perfstat.parse(ONCE_UNPRIVILEGED)
+    flagged = {name for name, counter in counters.items() if counter.caveats}
+    assert flagged == {"cycles", "instructions"}
+    assert counters["branches"] == perfstat.Counter(4000000, None, 100, user_only=False)
+
+
+@pytest.mark.parametrize("csv", [SKYLAKE, HYBRID, ONCE_UNPRIVILEGED])
+def test_awk_on_the_bench_host_agrees(tmp_path, csv):
+    rows = perfstat.load(store(tmp_path, csv)).table().rows[1:]
+    awk = ["awk", "-v", "calls=1000000", "-f", perfstat.SCRIPTS / "per-call.awk"]
+    lines = proc.output([*awk, tmp_path / "perf.csv"]).splitlines()
+    assert [line.split()[:2] for line in lines] == [[r[0], r[1].replace(",", "")] for r in rows]
+    assert ["(" in line for line in lines] == [bool(row[3]) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("perf.csv", "", "no counter"),
+        ("perf.csv", "217,61;msec;task-clock;217610000;100,00\n", "line 1 is not from perf"),
+        ("perf.csv", "  1,234  cycles\n", "line 1 is not from perf"),
+        ("perf.csv", "nan;;cycles;1;100.00\n", "line 1 is not from perf"),
+        ("host", "format=2\n", "has format 2"),
+        ("samples.jsonl", '{"format": 2}\n', "format 2"),
+        ("samples.jsonl", "", "damaged"),
+        ("samples.jsonl", '{"format": 1, "sys', "damaged"),
+    ],
+)
+def test_damaged_results_are_refused(tmp_path, name, content, cause):
+    (store(tmp_path) / name).write_text(content)
+    with pytest.raises(Error, match=cause):
+        perfstat.load(tmp_path)
+
+
+def test_command_shows_a_stored_result(tmp_path, capsys):
+    assert cli.main(["perf-stat", "--read", str(store(tmp_path, HYBRID)), "--markdown"]) == 0
+    printed = capsys.readouterr().out
+    assert "| cycles | 600.00 | 0.20% |" in printed
+    assert "| branches | missing |" in printed
+
+
+@pytest.mark.parametrize(
+    ("governor", "no_turbo", "smt", "warned"),
+    [("performance", 1, 0, []), ("powersave", 0, 1, ["the governor", "turbo is", "SMT is"])],
+)
+def test_host_info_warns_about_noisy_settings(tmp_path, governor, no_turbo, smt, warned):
+    cpu = "sys/devices/system/cpu"
+    files = {
+        "proc/cpuinfo": "model name\t: Xeon 8167M\nmicrocode\t: 0x2007006\nflags\t\t: fpu",
+        "proc/loadavg": "0.10 0.10 0.10 1/100 1",
+        "proc/version": "Linux version 5.4 (a@b) (gcc (GCC) 8.3) #1 SMP",
+        f"{cpu}/cpu0/cpufreq/scaling_governor": "performance",
+        f"{cpu}/cpu1/cpufreq/scaling_governor": governor,
+        f"{cpu}/intel_pstate/no_turbo": no_turbo,
+        f"{cpu}/smt/active": smt,
+        f"{cpu}/vulnerabilities/meltdown": "Mitigation: PTI",
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{content}\n")
+    lines = proc.output(["sh", perfstat.SCRIPTS / "host-info.sh", tmp_path]).splitlines()
+    recorded = {"microcode=0x2007006", "mitigation.meltdown=Mitigation: PTI"}
+    assert recorded | {"compiler=gcc (GCC) 8.3", f"smt={'on' if smt else 'off'}"} <= set(lines)
+    warnings = [line.removeprefix("warning=") for line in lines if line.startswith("warning=")]
+    assert [" ".join(warning.split()[:2]) for warning in warnings] == warned
+
+
+@pytest.mark.guest
+def test_real_perf_in_a_guest_counts_the_timed_runs_only():
+    built = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
+    job = perfstat.job(["-r", "2", "--", "--iterations", "500", "--runs", "2"])
+    outcome = Qemu().cached(built, job)
+    result = perfstat.load(outcome.out / "result")
+    assert (result.calls, len(result.ns), result.emulated) == (1000, 4, True)
+    assert result.subject.startswith("getpid with 37 rules")
+    assert result.counters["task-clock"].value > 0
+    # Starting the program and loading its rules take about a hundred.
+    assert result.counters["page-faults"].value < 10
+    assert result.figure("cycles") is None
+    assert ["cycles", "missing"] in [line.split() for line in outcome.read().splitlines()]

@@ -1,0 +1,140 @@
+"""The reports of the suites that only count instructions: a column for each step."""
+
+from collections.abc import Callable
+from functools import partial
+
+from auditperf.bench import suites
+from auditperf.bench.samples import BASELINE, Result
+from auditperf.bench.table import Table
+
+FIRES = "fires"
+_COUNTED = "Counted under QEMU -icount, over a task with no audit context."
+
+
+def _names(result: Result) -> list[str]:
+    return [step.name for step in result.steps]
+
+
+def figure(value: float | None) -> str:
+    return FIRES if value is None else f"{value:,.0f}"
+
+
+def _growth(value: float | None, reference: float | None) -> str:
+    if value is None or not reference:
+        return figure(value)
+    return f"{value:,.0f} ({value / reference - 1:+.1%})"
+
+
+def _value(result: Result, step: str, case: str, quantity: str) -> float:
+    (sample,) = result.select(step=step, case=case, quantity=quantity)
+    return sample.value
+
+
+def _against_baseline(result: Result, value: Callable[[str], float]) -> list[str]:
+    first = value(BASELINE)
+    return [figure(first), *(_growth(value(step), first) for step in _names(result)[1:])]
+
+
+def curve(result: Result, step: str) -> dict[int, float]:
+    """Added instructions by rule count."""
+    audited = result.select(step=step, context=True, quantity="call")
+    points = ((s.rules["exit"], result.added(step, s.case, s.syscall, s.loginuid)) for s in audited)
+    return dict(sorted((count, added) for count, added in points if added is not None))
+
+
+def scaling_title(result: Result) -> str:
+    return f"Instructions that audit adds to {result.samples[0].syscall} on Linux {result.base}"
+
+
+def scaling(result: Result) -> list[Table]:
+    names = _names(result)
+    curves = [curve(result, step) for step in names]
+    grid = [[f"{count:,}", *(figure(c[count]) for c in curves)] for count in curves[0]]
+    rules = "Half of the rules, up to five, are directory watches; the rest are for other syscalls."
+    found = [Table(scaling_title(result), ["rules", *names], grid, [_COUNTED, rules])]
+    for sample in result.select(step=BASELINE, quantity="load"):
+        found.append(_loading(result, sample.case, sample.rules["exit"]))
+    return found
+
+
+def _loading(result: Result, case: str, count: int) -> Table:
+    def each(*quantities: str) -> list[str]:
+        def value(step: str) -> float:
+            return sum(_value(result, step, case, quantity) for quantity in quantities) / count
+
+        return _against_baseline(result, value)
+
+    grid = [
+        ["instructions to load", *each("load")],
+        ["instructions to delete", *each("delete")],
+        ["instructions for both", *each("load", "delete")],
+        ["bytes of kernel memory", *each("memory")],
+    ]
+    notes = [
+        "One netlink request a rule, deleted oldest first, with audit disabled. These counts "
+        "include timer ticks, so they vary slightly. With one CPU, RCU never waits.",
+        "Memory is the growth of Slab and VmallocUsed in /proc/meminfo.",
+    ]
+    title = f"Loading and deleting {case}, for each rule"
+    return Table(title, ["", *_names(result)], grid, notes)
+
+
+def matching(result: Result) -> list[Table]:
+    names = _names(result)
+    cases = result.distinct("case", quantity="call", context=True)
+    alone, among = ([result.added(step, case, "getpid", None) for step in names] for case in cases)
+    quiet = [[cases[0], *map(figure, alone)], [cases[1], *map(_growth, among, alone)]]
+    recorded = [
+        [case, *_against_baseline(result, partial(_value, result, case=case, quantity="recorded"))]
+        for case in result.distinct("case", quantity="recorded")
+    ]
+    return [
+        Table(
+            f"Instructions added to getpid on Linux {result.base} by a rule that fails on a field",
+            ["the rule", *names],
+            quiet,
+            [_COUNTED, "In brackets: against the rule alone on the same kernel."],
+        ),
+        Table(
+            "Instructions in a whole getpid that emits a record",
+            ["the rule", *names],
+            recorded,
+            ["Up to queueing the records. In brackets: against the baseline."],
+        ),
+    ]
+
+
+def by_syscall(result: Result, case: str, step: str, loginuid: int | None) -> list[float | None]:
+    syscalls = result.distinct("syscall", case=case)
+    return [result.added(step, case, syscall, loginuid) for syscall in syscalls]
+
+
+def rulesets(result: Result) -> list[Table]:
+    cases = result.distinct("case")
+    plain, crowded = [], []
+    for case in cases:
+        original = case.removesuffix(suites.CROWDED)
+        for loginuid in result.distinct("loginuid", case=case):
+            for step in _names(result):
+                head = [original, "unset" if loginuid is None else str(loginuid), step]
+                added = by_syscall(result, case, step, loginuid)
+                if case == original:
+                    plain.append([*head, *map(figure, added)])
+                else:
+                    syscalls = result.distinct("syscall", case=case)
+                    before = [result.added(step, original, name, loginuid) for name in syscalls]
+                    crowded.append([*head, *map(_growth, added, before)])
+
+    head = ["rules", "login uid", "step"]
+    notes = [_COUNTED, "open is open and close; enoent is a stat that fails."]
+    if any(not sample.runs for sample in result.samples):
+        notes.append(f'"{FIRES}": the call emits a record, so it was not measured.')
+    title = f"Instructions that audit adds to a quiet call on Linux {result.base}"
+    found = [Table(title, head + result.distinct("syscall"), plain, notes, text_columns=3)]
+    if crowded:
+        more = f"{suites.WATCHES:,} more"
+        title = f"With {more} file watches, half on missing files, and {more} directory watches"
+        columns = head + result.distinct("syscall", case=cases[-1])
+        note = "In brackets: against the same kernel without them."
+        found.append(Table(title, columns, crowded, [note], text_columns=3))
+    return found

@@ -1,0 +1,129 @@
+"""What one boot measures: the guest's job, and the samples that it leaves behind."""
+
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from auditperf import rulefile, selftest
+from auditperf.bench.methods import Method
+from auditperf.bench.samples import Sample
+from auditperf.guest import programs
+from auditperf.guest.job import Job, Outcome
+from auditperf.rulefile import RuleSet
+
+# A task has its parent's pid while the task list is consulted. So no rule, not even one
+# for every syscall, records this shell's children, while their children are audited.
+SPARE_HARNESS = "auditctl -A never,task -F pid=$$ || exit\n"
+_TIMEOUT = 1200
+
+
+@dataclass(frozen=True)
+class Probe:
+    case: str
+    rules: int | None = None
+    """How many of the kselftest's own rules to load. None keeps the boot's rule file."""
+    syscall: str = "getpid"
+    loginuid: int | None = None
+    context: bool = True
+    extra: str = ""
+    """One more rule, after the kselftest's."""
+    kind: Literal["quiet", "recorded", "load"] = "quiet"
+
+    def arguments(self) -> list[str]:
+        loginuid = [] if self.loginuid is None else ["--loginuid", str(self.loginuid)]
+        return ["--syscall", self.syscall, *loginuid, *([] if self.context else ["--no-context"])]
+
+
+@dataclass(frozen=True)
+class Boot:
+    """Probes of the rule file come before those that load their own rules."""
+
+    probes: Sequence[Probe]
+    rules: RuleSet | None = None
+
+    def job(self, method: Method) -> Job:
+        script, tools = "", {selftest.program()}
+        live = self.rules is not None
+        for index, probe in enumerate(self.probes):
+            if live and probe.rules is not None:
+                script, live = script + "auditctl -D\n", False
+            size = len(self.rules.lines) if self.rules and live else probe.rules or 0
+            script += _shell(probe, f"/out/{index}", method.arguments(size))
+            if probe.extra:
+                tools.add(programs.find("auditctl"))
+            if probe.kind != "quiet":
+                tools.add(helper("timed_load" if probe.kind == "load" else "recorded_call"))
+        job = Job(
+            f"set -e\n{SPARE_HARNESS if self.rules else ''}{script}",
+            programs=sorted(tools, key=lambda tool: tool.name),
+            memory_mb=method.memory_mb,
+            timeout=_TIMEOUT,
+        )
+        return rulefile.under(self.rules, job) if self.rules else job
+
+    def samples(self, outcome: Outcome, method: Method, step: str, number: int) -> Iterator[Sample]:
+        ended = datetime.fromtimestamp(finished(outcome), UTC)
+        for index, probe in enumerate(self.probes):
+            for quantity, runs, rules in _read(probe, outcome, str(index)):
+                yield Sample(
+                    method.name,
+                    step,
+                    number,
+                    f"{ended:%Y-%m-%d %H:%M} UTC",
+                    probe.case,
+                    probe.syscall,
+                    probe.loginuid,
+                    probe.context,
+                    quantity,
+                    [int(run) if run == int(run) else round(run, 2) for run in runs],
+                    rules,
+                )
+
+
+def finished(outcome: Outcome) -> float:
+    """When the boot ended, by the host's clock."""
+    return (outcome.path / "console.log").stat().st_ctime
+
+
+def helper(name: str) -> Path:
+    """One of the C programs beside this file, linked with the kselftest's rules and netlink."""
+    shared = [f for f in selftest.source_files() if f.suffix == ".h"]
+    shared += (selftest.DIRECTORY / unit for unit in ("audit_netlink.c", "rules.c"))
+    source = Path(__file__).with_name(f"{name}.c")
+    return programs.compile_c(name, [source, *shared], [f"-I{selftest.DIRECTORY}"])
+
+
+def _shell(probe: Probe, out: str, timing: list[str]) -> str:
+    bench = shlex.join(["audit_bench", *probe.arguments(), *timing, "--json", f"{out}.json"])
+    if probe.rules is None:
+        # A rule that fires is a finding. Any other failure is an error.
+        fired = f"grep -q 'a rule fired' {out}.log || {{ cat {out}.log >&2; exit 1; }}"
+        return f"{bench} --live 2>{out}.log || {fired}\n"
+    if probe.kind == "load":
+        return f"timed_load {out}.load {probe.rules} {bench} --live\n"
+    if not probe.extra:
+        return f"{bench} --rules {probe.rules}\n"
+    measure = f"recorded_call >{out}.runs" if probe.kind == "recorded" else f"{bench} --live"
+    inner = f"auditctl -b 8192; auditctl -a {probe.extra}; {measure}; auditctl -d {probe.extra}"
+    return f"audit_bench --rules {probe.rules} --exec sh -ec {shlex.quote(inner)}\n"
+
+
+def _read(
+    probe: Probe, outcome: Outcome, name: str
+) -> Iterator[tuple[str, list[float], dict[str, int]]]:
+    if probe.kind == "recorded":
+        yield "recorded", [float(run) for run in outcome.read(f"{name}.runs").split()], {}
+    elif probe.rules is None and "a rule fired" in outcome.read(f"{name}.log"):
+        yield "call", [], {}
+    else:
+        raw = json.loads(outcome.read(f"{name}.json"))
+        pairs = zip(raw["ns"], raw["clock_ns"], strict=True)
+        rules = {key: raw["rules"][key] for key in ("exit", "covering")}
+        yield "call", [(ns - clock) / raw["iterations"] for ns, clock in pairs], rules
+        if probe.kind == "load":
+            for quantity, value in json.loads(outcome.read(f"{name}.load")).items():
+                yield quantity, [value], rules

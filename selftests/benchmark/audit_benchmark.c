@@ -6,6 +6,9 @@
  * syscall entry and exit in a loop, as the reading task and under the loaded
  * rules. Reading audit_benchmark/cachesets counts the rules on the exit list
  * by the L1d set that their first cache line falls in.
+ *
+ * The calls are made up, so a rule that matches one logs a syscall that never
+ * happened. The read() that runs them is audited as two calls.
  */
 
 #include <linux/audit.h>
@@ -23,6 +26,7 @@
 #include "audit.h"
 
 #define MAX_LOOPS	1000000
+#define CHUNK_LOOPS	10000U
 #define MAX_RUNS	1000
 #define MAX_WSS_KB	SZ_1M
 #define LINE_BYTES	64
@@ -68,13 +72,18 @@ static __always_inline void bench_call(int major)
 
 static void bench_warm(const struct bench *b, u64 *ns)
 {
-	unsigned int i, n = b->loops;
+	unsigned int left, chunk, i;
 	int major = b->nr;
-	u64 start = ktime_get_ns();
+	u64 start;
 
-	for (i = 0; i < n; i++)
-		bench_call(major);
-	*ns = ktime_get_ns() - start;
+	for (left = b->loops; left && !fatal_signal_pending(current); left -= chunk) {
+		chunk = min(left, CHUNK_LOOPS);
+		start = ktime_get_ns();
+		for (i = 0; i < chunk; i++)
+			bench_call(major);
+		*ns += ktime_get_ns() - start;
+		cond_resched();
+	}
 }
 
 /*
@@ -121,7 +130,6 @@ static int bench_report(struct seq_file *m, const struct bench *b)
 		if (run)
 			seq_printf(m, "calls=%u ns=%llu clock_ns=%llu\n",
 				   b->loops, ns, clock_ns);
-		cond_resched();
 	}
 	return 0;
 }

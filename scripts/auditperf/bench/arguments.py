@@ -28,9 +28,9 @@ def builder(args: argparse.Namespace) -> Builder:
     return Builder(options.source(args), args.cc, args.config)
 
 
-def command(name: str, args: argparse.Namespace, recorded: list[str]) -> str:
+def command(start: list[str], args: argparse.Namespace, recorded: list[str]) -> str:
     """The command for a stored result. Of a path it keeps only the last part."""
-    words = ["auditperf", name]
+    words = ["auditperf", *start]
     for option in ["base", "source", "config", "cc", *recorded]:
         value = getattr(args, option)
         if value is None or value is False or value == [] or (option, value) == ("cc", "gcc"):

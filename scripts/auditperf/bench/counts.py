@@ -109,6 +109,17 @@ def by_syscall(result: Result, case: str, step: str, loginuid: int | None) -> li
     return [result.added(step, case, syscall, loginuid) for syscall in syscalls]
 
 
+def quiet_title(result: Result) -> str:
+    return f"Instructions that audit adds to a quiet call on Linux {result.base}"
+
+
+def quiet_notes(result: Result) -> list[str]:
+    notes = [_COUNTED, "open is openat and close; stat is newfstatat; enoent is one that fails."]
+    if any(not sample.runs for sample in result.samples):
+        notes.append(f'"{FIRES}": the call emits a record, so it was not measured.')
+    return notes
+
+
 def rulesets(result: Result) -> list[Table]:
     cases = result.distinct("case")
     plain, crowded = [], []
@@ -126,11 +137,8 @@ def rulesets(result: Result) -> list[Table]:
                     crowded.append([*head, *map(_growth, added, before)])
 
     head = ["rules", "login uid", "step"]
-    notes = [_COUNTED, "open is open and close; enoent is a stat that fails."]
-    if any(not sample.runs for sample in result.samples):
-        notes.append(f'"{FIRES}": the call emits a record, so it was not measured.')
-    title = f"Instructions that audit adds to a quiet call on Linux {result.base}"
-    found = [Table(title, head + result.distinct("syscall"), plain, notes, text_columns=3)]
+    columns = head + result.distinct("syscall")
+    found = [Table(quiet_title(result), columns, plain, quiet_notes(result), text_columns=3)]
     if crowded:
         more = f"{suites.WATCHES:,} more"
         title = f"With {more} file watches, half on missing files, and {more} directory watches"

@@ -40,6 +40,7 @@ static int count_events(int log)
 int main(void)
 {
 	const struct sched_param first = { .sched_priority = 1 };
+	const struct timespec date = { .tv_sec = 1700000000, .tv_nsec = 500000000 };
 	int log = audit_open_log(), run, events;
 	long long ns[RUNS];
 
@@ -50,6 +51,9 @@ int main(void)
 		err(1, "sched_setscheduler");
 	usleep(DRAIN_US);
 	count_events(log);
+	/* What it takes to format a timestamp depends on its digits. */
+	if (clock_settime(CLOCK_REALTIME, &date))
+		err(1, "clock_settime");
 
 	for (run = 0; run < RUNS; run++) {
 		long long empty = now(), start = now();

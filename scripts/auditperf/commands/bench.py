@@ -102,7 +102,7 @@ def run(args: argparse.Namespace) -> int:
             _methods(args, builder, choices.syscall) if suite == "steps" else [methods.ICOUNT],
             boots=args.boots or collect.DEFAULT_BOOTS,
             fresh=args.fresh,
-            command=arguments.command("bench", args, ["suite", "series", "each", *_TAKEN_BY]),
+            command=arguments.command(["bench"], args, ["suite", "series", "each", *_TAKEN_BY]),
         )
         report.make(samples.save(result, out), out)
     return 0

@@ -1,11 +1,19 @@
 """Kernel configurations: which fragments make one, and whether Kconfig honoured them."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from auditperf import data
 from auditperf.errors import Error
+
+# A distribution's config names key files that only its own build has.
+_KEYS = {
+    "CONFIG_SYSTEM_TRUSTED_KEYS": "",
+    "CONFIG_SYSTEM_REVOCATION_KEYS": "",
+    "CONFIG_MODULE_SIG_KEY": "certs/signing_key.pem",
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +58,15 @@ def merge(*texts: str) -> str:
         f"# {name} is not set\n" if value == "n" else f"{name}={value}\n"
         for name, value in options("\n".join(texts)).items()
     )
+
+
+def absent_keys(tree: Path, config: str) -> Iterator[str]:
+    """Settings that do without the key files which `config` names and `tree` lacks."""
+    have = options(config)
+    for option, default in _KEYS.items():
+        path = have.get(option, "n").strip('"')
+        if path not in ("n", "", default) and ":" not in path and not (tree / path).exists():
+            yield f'{option}="{default}"'
 
 
 def unmet(wanted: str, actual: str) -> list[str]:

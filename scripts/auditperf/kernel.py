@@ -14,6 +14,7 @@ from auditperf.errors import Error
 from auditperf.kconfig import Profile
 from auditperf.series import Step
 from auditperf.sources import Source
+from auditperf.trees import plan
 
 # The same inputs give the same image, and the image names no person or machine.
 REPRODUCIBLE = {
@@ -94,7 +95,9 @@ def compiler_version(compiler: str) -> str:
 
 def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
     """Every file in which the tree of `step` differs from the pristine one."""
-    patched = series.patched_files(source.path, step.patches)
+    # The user's tree may differ near a hunk, or have a patch already.
+    apply = plan.patched_files if source.from_user else series.patched_files
+    patched = apply(source.path, step.patches)
     return patched | module.files(lambda n: patched.get(n) or (source.path / n).read_bytes())
 
 
@@ -141,7 +144,8 @@ def _lay_over(space: Workspace, pristine: Path, files: Mapping[str, bytes | None
 
 def _configure(space: Workspace) -> None:
     profile, config = space.profile, space.obj / ".config"
-    merged = kconfig.merge(profile.start(), profile.wanted())
+    start = profile.start()
+    merged = kconfig.merge(start, *kconfig.absent_keys(space.src, start), profile.wanted())
     stamp = space.path / "configured"
     if not config.exists() or _content(stamp) != merged.encode():
         stamp.unlink(missing_ok=True)

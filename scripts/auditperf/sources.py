@@ -24,6 +24,7 @@ class Source:
     base: str
     origin: str
     id: str
+    from_user: bool = False
 
     @property
     def path(self) -> Path:
@@ -56,10 +57,10 @@ def get(base: str, location: Path | None = None, *, refresh: bool = False) -> So
     check_base(base)
     if location is not None:
         if location.is_dir():
-            return Source(base, "the user's tree", _copy_tree(location))
+            return Source(base, "the user's tree", _copy_tree(location), from_user=True)
         if not location.is_file():
             raise Error(f"{location}: no such tarball or tree")
-        return Source(base, f"tarball {location.name}", _unpack(location))
+        return Source(base, f"tarball {location.name}", _unpack(location), from_user=True)
 
     record = cache.area("sources") / f"{base}.json"
     with cache.lock(record):

@@ -1,0 +1,123 @@
+"""Turns a seed into a case: rule sets, with calls, adds and deletes between them."""
+
+from random import Random
+
+from auditperf.verify import random_calls
+from auditperf.verify.cases import Case
+from auditperf.verify.random_rules import FILES, Rules
+
+SETS_PER_SEED = 5
+SEEDS_PER_BOOT = 200
+# The kernel never counts down for a rule that it removes itself, so after the first such removal
+# it never again behaves as with no rules. Each boot begins with seeds that cause none.
+_CALM_SEEDS = 40
+_DEEP = 34
+"""More nested directory rules than one block of a context's tree references holds."""
+
+
+class _Set:
+    """One rule set as it changes."""
+
+    def __init__(self, rng: Random, *, ring: bool, removals: bool) -> None:
+        self.rng, self.ring = rng, ring
+        # Renaming d/sub would remove the watches in it.
+        files = rng.sample([f for f in FILES if removals or f != "d/sub"], rng.choice((1, 2, 2, 3)))
+        self.actions = [
+            random_calls.action(rng, files, ring=ring, removals=removals)
+            for _ in range(rng.randint(4, 7))
+        ]
+        syscalls = random_calls.syscalls([line for action in self.actions for line in action])
+        self.rules = Rules(rng, syscalls, files, removals)
+        self.loaded: list[str] = []
+        self.lines: list[str] = []
+
+    def add(self, body: str | None = None, *, by: str = "") -> None:
+        self.loaded.append(body or self.rules.body(ring=self.ring))
+        self.lines.append(f"{by}{'-A' if self.rules.chance(0.25) else '-a'} {self.loaded[-1]}")
+
+    def delete(self, *, by: str = "") -> None:
+        if self.loaded:
+            self.lines.append(f"{by}-d {self.loaded.pop(self.rng.randrange(len(self.loaded)))}")
+
+    def act(self) -> None:
+        for action in self.actions:
+            self.lines += action
+            if self.rules.chance(0.15):
+                self.change()
+
+    def change(self) -> None:
+        kind, by = self.rng.random(), "self " if self.rules.chance(0.15) else ""
+        if kind < 0.45:
+            self.delete(by=by)
+        elif kind < 0.9 or not self.loaded or "exe!=opt/" in self.loaded[0]:
+            self.add(by=by)
+        else:
+            self.add(self.loaded[0])
+
+    def small(self) -> None:
+        for _ in range(self.rng.choice((1, 2, 3, 3, 4, 4, 5, 6, 9))):
+            self.add()
+        if any(",task" in body for body in self.loaded) and self.rules.chance(0.7):
+            self.lines.append("respawn")
+            self.act()
+            self.lines += ["-D", "respawn"]
+        else:
+            self.act()
+
+    def large(self) -> None:
+        """Grow past one, two or four words of a bitmap, then shrink and churn."""
+        size = self.rng.choice((70, 100, 140, 200, 400))
+        for target in (size, size // self.rng.choice((2, 8, 30)), size // 2):
+            while len(self.loaded) != target:
+                if (len(self.loaded) < target) == self.rules.chance(0.9):
+                    self.add(None if self.rules.chance(8 / size) else self.rules.filler())
+                else:
+                    self.delete()
+            self.act()
+
+    def churn(self) -> None:
+        """Few rules at a time, but many in all."""
+        for turn in range(self.rng.choice((70, 140))):
+            self.add()
+            if len(self.loaded) > 6:
+                self.delete()
+            if turn % 4 == 0:
+                self.lines += self.rng.choice(self.actions)
+
+    def deep(self) -> None:
+        paths = ["e" + "/n" * depth for depth in range(1, _DEEP + 1)]
+        self.lines += (f'mkdir "{path}" 0777' for path in paths)
+        for path in self.rng.sample(paths, _DEEP):
+            condition = self.rng.choice(("-F uid=7", "-F uid=7", "-F perm=w", "-F success=0"))
+            self.add(f"always,exit -F dir={path} {condition} -F key=n{len(path) // 2}")
+        for path in (paths[-1], self.rng.choice(paths)):
+            self.lines += (f'stat "{path}/f" buf', f'creat "{path}/f" 0666', "close 3", "getpid")
+        self.small()
+
+
+def case(seed: int) -> Case:
+    rng = Random(seed)
+    ring, removals = rng.random() < 0.15, seed % SEEDS_PER_BOOT >= _CALM_SEEDS
+    lines: list[str] = []
+    for template, probability in (
+        (random_calls.LOGIN, 0.3),
+        (random_calls.DOMAIN, 0.15),
+        ("setresuid U U U;setresgid U U U", 0.3),
+    ):
+        if rng.random() < probability:
+            lines += random_calls.fill(rng, template, FILES)
+    for _ in range(SETS_PER_SEED):
+        rules = _Set(rng, ring=ring, removals=removals)
+        shapes = (rules.small, rules.large, rules.churn, rules.deep)
+        rng.choices(shapes, (990, 5, 3, 2))[0]()
+        lines += (*rules.lines, "-D")
+    return Case(f"seed {seed}", tuple(lines[:-1]))
+
+
+def boots(seeds: range) -> list[range]:
+    """`seeds` cut at multiples of SEEDS_PER_BOOT, so that a longer run reuses whole boots."""
+    first = seeds.start - seeds.start % SEEDS_PER_BOOT
+    return [
+        range(max(start, seeds.start), min(start + SEEDS_PER_BOOT, seeds.stop))
+        for start in range(first, seeds.stop, SEEDS_PER_BOOT)
+    ]

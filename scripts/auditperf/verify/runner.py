@@ -1,0 +1,87 @@
+"""Runs cases in a guest with an enforcing SELinux policy."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache as memoize
+from pathlib import Path
+
+from auditperf import cache, proc
+from auditperf.errors import Error
+from auditperf.guest import programs
+from auditperf.guest.job import Job, Outcome
+from auditperf.guest.qemu import Qemu
+from auditperf.kernel import Kernel
+from auditperf.verify import cases, transcript
+from auditperf.verify.cases import SELFTEST, Case
+from auditperf.verify.transcript import Transcript
+
+MACHINE = Qemu("tcg")
+LOAD_POLICY = """\
+mount -t selinuxfs selinuxfs /sys/fs/selinux || exit
+dd if=/policy of=/sys/fs/selinux/load bs=1M 2>/dev/null || exit
+echo 1 >/sys/fs/selinux/enforce
+"""
+_CMDLINE = (
+    "norandmaps",
+    "rcupdate.rcu_expedited=1",
+    # Throttling would let the daemon run while the worker is between two calls.
+    "sysctl.kernel.sched_rt_runtime_us=-1",
+    "sysctl.kernel.pid_max=32768",
+    "mitigations=off",
+)
+_SCRIPT = (
+    "audit_records --disposable --slow --policy /policy --transcript /out/transcript /script\n"
+)
+
+
+@memoize
+def program() -> Path:
+    """Static, so that its addresses are fixed and a 32-bit call can take them."""
+    return programs.compile_c("audit_records", sorted(SELFTEST.glob("*.[ch]")), ["-static"])
+
+
+@memoize
+def policy() -> Path:
+    source = SELFTEST / "policy.conf"
+
+    def fill(directory: Path) -> None:
+        compiler = programs.find("checkpolicy")
+        proc.output([compiler, "-M", "-U", "allow", "-c", "30", "-o", directory / "policy", source])
+
+    return cache.entry("programs", f"policy-{cache.sha256(source)[:16]}", fill) / "policy"
+
+
+@dataclass(frozen=True)
+class Run:
+    transcripts: list[Transcript]
+    report: str
+    """The kselftest's own output."""
+
+
+def job(kernel: Kernel, batch: Sequence[Case]) -> Job:
+    files: dict[str, Path | bytes] = {"/policy": policy(), "/script": cases.script(batch).encode()}
+    if (module := kernel.path / "audit_benchmark.ko").exists():
+        files["/audit_benchmark.ko"] = module
+    # A failed expectation is a result. Any other failure writes to stderr.
+    script = f"{LOAD_POLICY}{_SCRIPT}! test -s /out/stderr\n"
+    return Job(script, files, [program()], _CMDLINE, memory_mb=512, timeout=900)
+
+
+def _read(outcome: Outcome, batch: Sequence[Case]) -> Run:
+    path = outcome.out / "transcript"
+    transcripts = transcript.split(path.read_bytes())
+    if len(transcripts) != len(batch):
+        cause = proc.cause(outcome.read())
+        raise Error(f"the guest ran {len(transcripts)} of {len(batch)} cases: {cause}", path)
+    return Run(transcripts, outcome.read())
+
+
+def run(kernel: Kernel, batch: Sequence[Case], *, keep: bool = False) -> Run:
+    """Run `batch` in one boot. With `keep`, a later call may reuse the result."""
+    if keep:
+        return _read(MACHINE.cached(kernel, job(kernel, batch)), batch)
+    outcome = MACHINE.run(kernel, job(kernel, batch))
+    result = _read(outcome, batch)
+    shutil.rmtree(outcome.path)
+    return result

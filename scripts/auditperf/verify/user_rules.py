@@ -1,0 +1,77 @@
+"""Makes cases from a user's rule file: its rules, and calls on all that they name."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+from random import Random
+
+from auditperf import rulefile, ui
+from auditperf.errors import Error
+from auditperf.guest.job import Job
+from auditperf.kernel import Kernel
+from auditperf.rulefile import RuleSet
+from auditperf.verify import random_calls, runner
+from auditperf.verify.cases import Case
+from auditperf.verify.random_rules import FILES
+
+MOST_PATHS = 1000
+_PATHS_PER_CASE = 100
+_PATH = re.compile(r"(-F (path|dir|exe)!?=)(/\S*)")
+_ON_A_FILE = (
+    *('stat "{}" buf', 'openat cwd "{}" O_RDONLY', "close 3", 'b32 open "{}" O_WRONLY', "close 3"),
+    *('openat cwd "{}" O_RDWR', "close 3", 'fork execve "{}" 0', 'chown "{}" -1 -1'),
+    *('rename "{}" "moved"', 'stat "{}" buf', 'rename "moved" "{}"'),
+)
+# With any arguments these would wait for ever, fork, hang up or return from no signal.
+_UNCALLABLE = {"": {15, 34, 56, 57, 58, 153}, "b32 ": {2, 29, 72, 111, 119, 120, 173, 190}}
+_LAST_SYSCALL = 500
+
+
+def listed(kernel: Kernel, rules: RuleSet) -> list[str]:
+    """The rules as script lines: what the real auditctl made of them."""
+    script = f"{runner.LOAD_POLICY}{rulefile.LOAD}audit_records --list\n"
+    job = Job(script, {"/policy": runner.policy()}, [runner.program()], timeout=900)
+    outcome = runner.MACHINE.cached(kernel, rulefile.equip(job, rules))
+    rulefile.loaded(rules, outcome).warn()
+    if lines := outcome.read().splitlines():
+        return lines
+    raise Error(f"no rule of {rules.name} could be loaded")
+
+
+def _relative(path: str) -> str:
+    """Calls rename and run these files, so they live among the case's own."""
+    return "/".join(part for part in PurePosixPath(path).parts[1:] if part != "..") or "."
+
+
+def _named_syscalls(rules: Sequence[str]) -> Iterator[str]:
+    for prefix, other in (("", "arch=b32"), ("b32 ", "arch=b64")):
+        numbers: set[int] = set()
+        for rule in rules:
+            if ",exit " in rule and other not in rule and "-S none" not in rule:
+                for span in rule.rpartition("-S ")[2].split(","):
+                    first, _, last = span.partition("-")
+                    if int(last or first) < _LAST_SYSCALL:
+                        numbers.update(range(int(first), int(last or first) + 1))
+        yield from (f"fork {prefix}{n} -1 -1 -1 -1" for n in sorted(numbers - _UNCALLABLE[prefix]))
+
+
+def cases(name: str, listing: Sequence[str]) -> list[Case]:
+    rules = [_PATH.sub(lambda m: m[1] + _relative(m[3]), line) for line in listing]
+    named = (found for line in listing for found in _PATH.finditer(line))
+    files = sorted({_relative(m[3]) + ("/inside" if m[2] == "dir" else "") for m in named})
+    # Deepest first, so that a path that holds others becomes a directory.
+    setup = [*(f"make {file}" for file in reversed(files)), *rules]
+    if len(files) > MOST_PATHS:
+        ui.warn(f"{name} names {len(files)} paths; calls go to a sample of {MOST_PATHS}")
+        files = Random(0).sample(files, MOST_PATHS)
+    groups = {"syscalls": [*random_calls.every_action(FILES), *_named_syscalls(listing)]}
+    for at in range(0, len(files), _PATHS_PER_CASE):
+        chosen = files[at : at + _PATHS_PER_CASE]
+        groups[f"paths from {at + 1}"] = [c.format(file) for file in chosen for c in _ON_A_FILE]
+    # The first worker predates the rules, so even never,task leaves something to compare.
+    login = ["respawn", *random_calls.LOGIN.split(";")]
+    user = ["setresgid 1000 1000 1000", "setresuid 1000 1000 1000"]
+    return [
+        Case(f"rule file: {title}", (*setup, *calls, *login, *calls, *user, *calls))
+        for title, calls in groups.items()
+    ]

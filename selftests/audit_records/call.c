@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Syscalls as text: [fork|traced] [b32] [inline|async|sqpoll|linked] NAME ARG...
+ *
+ * An argument is a number, a "string", {64-bit,words} or [32-bit,words] in
+ * memory, a <unix address>, buf for zeroed memory, self or queue.
+ */
+#include "records.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define BLOCK_BYTES	256
+
+/* Static, so addresses are the same on every boot and fit a 32-bit call. */
+static uint64_t arena[1 << 17];
+static size_t used;
+
+static void *allocate(size_t size)
+{
+	void *start = arena + used;
+
+	used += (size + 7) / 8;
+	if (used > ARRAY_SIZE(arena))
+		die("too many calls in a row");
+	return memset(start, 0, size);
+}
+
+void call_release_all(void)
+{
+	used = 0;
+}
+
+static char *quoted(char **text, const char *closer)
+{
+	char *start;
+
+	++*text;
+	start = strsep(text, closer);
+	if (!*text)
+		die("missing %s", closer);
+	unescape(start);
+	return start;
+}
+
+static long parse_argument(char **text);
+
+static long parse_block(char **text, size_t width, char closer)
+{
+	char *block = allocate(BLOCK_BYTES);
+	size_t at = 0;
+
+	do {
+		long value;
+
+		++*text;
+		value = parse_argument(text);
+		if (at == BLOCK_BYTES)
+			die("a block holds at most %d bytes", BLOCK_BYTES);
+		memcpy(block + at, &value, width);
+		at += width;
+	} while (**text == ',');
+	if (*(*text)++ != closer)
+		die("missing %c", closer);
+	return (long)block;
+}
+
+static long parse_argument(char **text)
+{
+	struct sockaddr_un *address;
+	char word[128], *string;
+	size_t size;
+
+	switch (**text) {
+	case '"':
+		string = quoted(text, "\"");
+		return (long)strcpy(allocate(strlen(string) + 1), string);
+	case '<':
+		address = allocate(sizeof(*address));
+		address->sun_family = AF_UNIX;
+		strncpy(address->sun_path, quoted(text, ">"), sizeof(address->sun_path) - 1);
+		return (long)address;
+	case '{':
+		return parse_block(text, 8, '}');
+	case '[':
+		return parse_block(text, 4, ']');
+	}
+	for (size = 0; **text && !strchr(",]}", **text) && size < sizeof(word) - 1; size++)
+		word[size] = *(*text)++;
+	word[size] = '\0';
+	if (!strcmp(word, "buf"))
+		return (long)allocate(BLOCK_BYTES);
+	if (!strcmp(word, "self"))
+		return worker_pid;
+	if (!strcmp(word, "queue"))
+		return fixture_queue;
+	return number(word);
+}
+
+void call_parse(char *line, struct call *call)
+{
+	char *name;
+
+	call->traced = take_word(&line, "traced");
+	call->forked = take_word(&line, "fork") || call->traced;
+	call->b32 = take_word(&line, "b32");
+	call->route = take_word(&line, "inline") ? URING_INLINE :
+		      take_word(&line, "async") ? URING_ASYNC :
+		      take_word(&line, "linked") ? URING_LINKED :
+		      take_word(&line, "sqpoll") ? URING_SQPOLL : DIRECT;
+	if (call->route != DIRECT && (call->forked || call->b32))
+		die("only the worker itself has a ring");
+	name = next_word(&line);
+	call->nr = call->route == DIRECT ? syscall_number(name, call->b32) : uring_number(name);
+	for (size_t i = 0; i < ARRAY_SIZE(call->args); i++) {
+		char *word = next_word(&line);
+
+		call->args[i] = *word ? parse_argument(&word) : 0;
+		if (*word)
+			die("unexpected '%s'", word);
+	}
+	if (*line)
+		die("too many arguments");
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The files that each case starts with. A new tmpfs gives them the same inode numbers. */
+#include "records.h"
+
+#include <elf.h>
+#include <sys/mount.h>
+#include <sys/sysmacros.h>
+#include <sys/xattr.h>
+
+#define LOAD_ADDRESS 0x10000
+
+int fixture_queue = -1;
+
+static const struct node {
+	const char *path;
+	mode_t mode;
+	uid_t owner;
+	const char *label;
+} nodes[] = {
+	{ "d", S_IFDIR | 0777 },
+	{ "d/f", S_IFREG | 0666 },
+	{ "d/g", S_IFREG | 0644, 1000, "user_u:object_r:data_t:s1" },
+	{ "d/sub", S_IFDIR | 0777, 1000 },
+	{ "d/sub/f", S_IFREG | 0666 },
+	{ "d/private", S_IFREG | 0600, 1001 },
+	{ "d/secret", S_IFREG | 0666, 0, "system_u:object_r:secret_t:s0" },
+	{ "e", S_IFDIR | 01777 },
+	{ "e/f", S_IFREG | 0666, 1000 },
+	{ "e/null", S_IFCHR | 0666 },
+	{ "empty", S_IFDIR | 0777 },
+	{ "opt", S_IFDIR | 0777 },
+	{ "bin", S_IFDIR | 0755 },
+};
+
+/* Each program calls getpid() and exit_group(0). */
+static const unsigned char code64[] = {
+	0xb8, 39, 0, 0, 0, 0x0f, 0x05, 0xb8, 231, 0, 0, 0, 0x0f, 0x05
+};
+
+static const unsigned char code32[] = {
+	0xb8, 20, 0, 0, 0, 0xcd, 0x80, 0xb8, 252, 0, 0, 0, 0xcd, 0x80
+};
+
+#define PROGRAM(bits, machine)							\
+static const struct {								\
+	Elf##bits##_Ehdr file;							\
+	Elf##bits##_Phdr segment;						\
+} headers##bits = {								\
+	.file = {								\
+		.e_ident = { 0x7f, 'E', 'L', 'F', ELFCLASS##bits, 1, 1 },	\
+		.e_type = ET_EXEC,						\
+		.e_machine = machine,						\
+		.e_version = EV_CURRENT,					\
+		.e_entry = LOAD_ADDRESS + sizeof(headers##bits),		\
+		.e_phoff = sizeof(Elf##bits##_Ehdr),				\
+		.e_ehsize = sizeof(Elf##bits##_Ehdr),				\
+		.e_phentsize = sizeof(Elf##bits##_Phdr),			\
+		.e_phnum = 1,							\
+	},									\
+	.segment = {								\
+		.p_type = PT_LOAD,						\
+		.p_flags = PF_R | PF_X,						\
+		.p_vaddr = LOAD_ADDRESS,					\
+		.p_filesz = sizeof(headers##bits) + sizeof(code##bits),		\
+		.p_memsz = sizeof(headers##bits) + sizeof(code##bits),		\
+	},									\
+}
+
+PROGRAM(64, EM_X86_64);
+PROGRAM(32, EM_386);
+
+static void write_program(const char *path, const void *headers, size_t size, const void *code)
+{
+	int fd = check(creat(path, 0755), path);
+
+	check(write(fd, headers, size), path);
+	check(write(fd, code, sizeof(code64)), path);
+	close(fd);
+}
+
+void fixture_create(bool labels)
+{
+	struct stat root;
+
+	check(mount("fixture", ROOT, "tmpfs", 0, "mode=0777"), "mounting " ROOT);
+	check(chdir(ROOT), ROOT);
+	check(stat(ROOT, &root), ROOT);
+	log_note("fixture", major(root.st_dev), minor(root.st_dev));
+	for (const struct node *n = nodes; n < nodes + ARRAY_SIZE(nodes); n++) {
+		if (S_ISDIR(n->mode))
+			check(mkdir(n->path, n->mode), n->path);
+		else
+			check(mknod(n->path, n->mode, makedev(1, 3)), n->path);
+		if (n->owner)
+			check(chown(n->path, n->owner, n->owner), n->path);
+		if (n->label && labels)
+			check(setxattr(n->path, "security.selinux", n->label, strlen(n->label), 0),
+			      n->path);
+	}
+	check(link("d/f", "e/hard"), "e/hard");
+	check(symlink("../d/f", "e/soft"), "e/soft");
+	check(lchown("e/soft", 1001, 1001), "e/soft");
+	write_program("bin/b64", &headers64, sizeof(headers64), code64);
+	write_program("bin/b32", &headers32, sizeof(headers32), code32);
+}
+
+/* Create whatever is missing of path: a directory if it ends in /, else a program. */
+void fixture_make(char *path)
+{
+	unescape(path);
+	for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+		*slash = '\0';
+		mkdir(path, 0755);
+		*slash = '/';
+	}
+	if (!mknod(path, S_IFREG | 0755, 0))
+		write_program(path, &headers64, sizeof(headers64), code64);
+}
+
+void fixture_destroy(void)
+{
+	check(chdir("/"), "/");
+	check(umount2(ROOT, MNT_DETACH), "unmounting " ROOT);
+}

@@ -1,0 +1,157 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef AUDIT_RECORDS_H
+#define AUDIT_RECORDS_H
+
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/types.h>
+#include <unistd.h>
+#include <linux/audit.h>
+#include <linux/netlink.h>
+
+#ifndef ARRAY_SIZE
+#define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))
+#endif
+
+/* Relative paths in a script are under ROOT. */
+#define ROOT "/run/audit_records"
+
+/* Fixed pids keep records the same from boot to boot. */
+#define DAEMON_PID	29999
+#define WORKER_PID	30000
+#define CHILD_PID	30001
+
+/* The daemon keeps its descriptors here and up, so a script's start at 3. */
+#define FIRST_PRIVATE_FD 100
+
+#define MAX_MESSAGE	9216
+#define LIST_URING	7
+
+/* util.c */
+struct name {
+	const char *name;
+	long value;
+};
+
+extern const char *current_line;
+
+void die(const char *format, ...);
+long check(long result, const char *what);
+int private_fd(int fd, const char *what);
+char *read_file(const char *path, size_t *size);
+int write_file(const char *path, const void *data, size_t size);
+char *next_word(char **line);
+bool take_word(char **line, const char *word);
+const struct name *find_name(const struct name *table, const char *name);
+const char *name_of(const struct name *table, long value);
+void unescape(char *text);
+void print_escaped(const char *text, size_t size);
+
+/* names.c */
+extern const struct name record_types[];
+
+long number(char *text);
+long syscall_number(const char *name, bool b32);
+long uring_number(const char *name);
+
+/* netlink.c */
+struct message {
+	struct nlmsghdr header;
+	union {
+		struct audit_rule_data rule;
+		struct audit_status status;
+		struct nlmsgerr error;
+		char text[MAX_MESSAGE];
+	};
+};
+
+int audit_open(void);
+void audit_frame(struct message *message, int type, size_t size);
+int audit_ack(int fd);
+int audit_send(int fd, struct message *message);
+int audit_request(int fd, int type, const void *data, size_t size);
+int audit_get(int fd, struct audit_status *status);
+int audit_set(int fd, struct audit_status status);
+int audit_become_daemon(void);
+int audit_each_rule(int fd, void (*visit)(int fd, struct message *rule));
+
+/* rule.c */
+bool is_rule(const char *line);
+void rule_parse(char *line, struct message *message);
+void rule_print(const struct audit_rule_data *rule);
+
+/* call.c */
+enum route { DIRECT, URING_INLINE, URING_ASYNC, URING_SQPOLL, URING_LINKED };
+
+struct call {
+	long nr;
+	long args[6];
+	enum route route;
+	bool b32;
+	bool forked;
+	bool traced;
+	int line;
+	long result;
+};
+
+void call_parse(char *line, struct call *call);
+void call_release_all(void);
+
+/* worker.c */
+extern pid_t worker_pid;
+
+long raw_syscall(long nr, const long args[6]);
+#define RAW(nr, ...) raw_syscall(__NR_##nr, (const long[6]){ __VA_ARGS__ })
+
+pid_t spawn(pid_t pid, uint64_t flags, void *stack, size_t size, void (*run)(void));
+void worker_setup(void);
+void worker_start(void);
+void worker_run(struct call *calls, int count, bool block);
+void worker_stop(void);
+void worker_guard(const char *path);
+bool is_handoff(const char *record);
+
+/* uring.c */
+long uring_call(const struct call *call);
+void uring_forget(void);
+
+/* fixture.c */
+extern int fixture_queue;
+
+void fixture_create(bool labels);
+void fixture_make(char *path);
+void fixture_destroy(void);
+
+/* log.c */
+void log_setup(int transcript);
+void log_begin(const char *title, bool keep);
+void log_note(const char *tag, long a, long b);
+void log_text(const char *tag, const char *text);
+void log_sync(void);
+char *log_take(void);
+void log_flush(void);
+
+/* expect.c */
+bool expect(char *pattern, char *records);
+
+/* script.c */
+struct options {
+	const char *policy;
+	bool disposable;
+	bool slow;
+	int transcript;
+};
+
+int script_run(char *script, const struct options *options);
+
+#endif

@@ -15,7 +15,8 @@ from auditperf.errors import Error
 GROUPS = {
     "build": "building a kernel",
     "guest": "booting it",
-    "git": "edit, save, apply and export",
+    "patch": "apply",
+    "git": "edit, save and export",
     "config": "a distribution's kernel config",
     "check": "check",
     "portability": "check --portability",

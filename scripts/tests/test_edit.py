@@ -1,4 +1,8 @@
 import pytest
+
+from auditperf import series, sources
+from auditperf.trees import directories
+from auditperf.trees.git import Repository
 from tiny_kernel import (
     auditperf,
     make_series,
@@ -7,10 +11,6 @@ from tiny_kernel import (
     snapshot,
     substitute,
 )
-
-from auditperf import series, sources
-from auditperf.trees import directories
-from auditperf.trees.git import Repository
 
 
 @pytest.fixture

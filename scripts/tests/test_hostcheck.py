@@ -49,7 +49,7 @@ def test_install_never_asks_for_auditd(bare, monkeypatch, distributions):
 
 def test_apt_is_not_run_when_all_is_present(bare, monkeypatch):
     calls = pretend(monkeypatch, "debian")
-    for name in ("git", "patch", "mirror_InRelease"):
+    for name in ("git", "patch", "perl", "mirror_InRelease"):
         (bare / name).touch(0o755)
     hostcheck.install("git")
     hostcheck.require("git")

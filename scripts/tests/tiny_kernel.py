@@ -72,3 +72,13 @@ def snapshot(tree):
 
 def auditperf(*arguments):
     return cli.main([os.fspath(argument) for argument in arguments])
+
+
+def failure(capsys, *arguments):
+    """Run a command that must fail. Returns its one message, and the text of any log it names."""
+    capsys.readouterr()
+    assert auditperf(*arguments) == 1
+    out, err = capsys.readouterr()
+    assert (out, err.count("auditperf: error: ")) == ("", 1)
+    message, _, log = err.partition("auditperf: error: ")[2].rstrip().partition("\nlog: ")
+    return message, log and Path(log).read_text()

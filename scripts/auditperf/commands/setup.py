@@ -7,7 +7,7 @@ import argparse
 
 from auditperf import hostcheck
 
-_ALWAYS = ("build", "guest", "git")
+_ALWAYS = ("build", "guest", "patch", "git")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

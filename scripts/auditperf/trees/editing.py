@@ -69,13 +69,9 @@ def _remember(tree: Path, source: Path, directory: Path) -> None:
 
 def _require_savable(repository: Repository) -> None:
     tree, commits = repository.path, f"{BASE_TAG}..HEAD"
-    if any((tree / ".git" / name).exists() for name in ("rebase-apply", "rebase-merge")):
-        raise Error(f"{tree} is in the middle of a rebase or of git am; finish that first")
-    status = repository.git("status", "--porcelain").splitlines()
-    if changed := [line[3:] for line in status if not line.startswith("??")]:
-        raise Error(f"{tree} has changes that are not committed: {', '.join(changed)}")
-    if status:
-        ui.warn(f"not in any commit, so not saved: {', '.join(line[3:] for line in status)}")
+    git.require_clean(tree)
+    if untracked := repository.git("ls-files", "--others", "--exclude-standard").splitlines():
+        ui.warn(f"not in any commit, so not saved: {', '.join(untracked)}")
     if repository.git("rev-list", f"HEAD..{BASE_TAG}"):
         raise Error(f"HEAD of {tree} does not descend from the tag {BASE_TAG}")
     if repository.git("rev-list", "--merges", commits):

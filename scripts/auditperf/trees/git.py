@@ -1,8 +1,9 @@
-"""Scratch git repositories whose output does not depend on the user's git settings."""
+"""Runs git in the user's trees, and in scratch ones that ignore the user's settings."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from email.utils import parseaddr
 from pathlib import Path
 
 from auditperf import proc
@@ -11,6 +12,46 @@ from auditperf.series import Patch
 
 BASE_TAG = "base"
 _NAME, _EMAIL = "auditperf", "auditperf@localhost.invalid"
+# Inside a hook or `git rebase --exec`, these would point git at another repository.
+_UNSET = ("-u", "GIT_DIR", "-u", "GIT_WORK_TREE", "-u", "GIT_INDEX_FILE")
+_UNFINISHED = ("rebase-apply", "rebase-merge", "MERGE_HEAD", "CHERRY_PICK_HEAD")
+
+
+def run(tree: Path, *arguments: str | Path, env: Mapping[str, str] | None = None) -> str:
+    """Run git with the user's settings."""
+    settings = [f"{name}={value}" for name, value in (env or {}).items()]
+    try:
+        return proc.output(["env", *_UNSET, *settings, "git", *arguments], cwd=tree)
+    except Error as failure:
+        raise Error(f"git {arguments[0]} in {tree}: {failure.cause.partition(': ')[2]}") from None
+
+
+def is_tree(tree: Path) -> bool:
+    return (tree / ".git").exists()
+
+
+def directory(tree: Path) -> Path:
+    return Path(run(tree, "rev-parse", "--absolute-git-dir").rstrip("\n"))
+
+
+def head(tree: Path) -> str:
+    return run(tree, "rev-parse", "--verify", "HEAD").strip()
+
+
+def require_clean(tree: Path) -> None:
+    inside = directory(tree)
+    if any((inside / name).exists() for name in _UNFINISHED):
+        raise Error(f"{tree} is in the middle of a rebase, merge or git am; finish that first")
+    status = run(tree, "status", "--porcelain", "-uno", env={"GIT_OPTIONAL_LOCKS": "0"})
+    if changed := [line[3:] for line in status.splitlines()]:
+        listed = ", ".join(changed[:5]) + ", ..." * (len(changed) > 5)
+        raise Error(f"{tree} has changes that are not committed: {listed}")
+
+
+def identity(role: str, name: str = _NAME, address: str = _EMAIL) -> dict[str, str]:
+    return {f"GIT_{role}_NAME": name, f"GIT_{role}_EMAIL": address}
+
+
 _ISOLATED = {
     "GIT_CONFIG_GLOBAL": "/dev/null",
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -18,20 +59,9 @@ _ISOLATED = {
     "GIT_CONFIG_COUNT": "1",
     "GIT_CONFIG_KEY_0": "gc.auto",
     "GIT_CONFIG_VALUE_0": "0",
-    "GIT_AUTHOR_NAME": _NAME,
-    "GIT_AUTHOR_EMAIL": _EMAIL,
-    "GIT_COMMITTER_NAME": _NAME,
-    "GIT_COMMITTER_EMAIL": _EMAIL,
+    **identity("AUTHOR"),
+    **identity("COMMITTER"),
 }
-# Inside a hook or `git rebase --exec`, these would point git at another repository.
-GIT = ("env", "-u", "GIT_DIR", "-u", "GIT_WORK_TREE", "-u", "GIT_INDEX_FILE", "git")
-
-
-def run(tree: Path, *arguments: str | Path, isolated: bool = True) -> str:
-    try:
-        return proc.output([*GIT, *arguments], cwd=tree, env=_ISOLATED if isolated else {})
-    except Error as failure:
-        raise Error(f"git {arguments[0]} in {tree}: {failure.cause.partition(': ')[2]}") from None
 
 
 def copy_files(source: Path, names: Iterable[str], target: Path) -> None:
@@ -51,18 +81,18 @@ class Repository:
     @classmethod
     def create(cls, path: Path, subject: str) -> "Repository":
         """Commit whatever `path` holds as the base."""
-        run(path, "init", "-q", "--template=", "-b", "series")
         repository = cls(path)
+        repository.git("init", "-q", "--template=", "-b", "series")
         repository.commit(subject)
-        run(path, "tag", BASE_TAG)
+        repository.git("tag", BASE_TAG)
         return repository
 
     def git(self, *arguments: str | Path) -> str:
-        return run(self.path, *arguments)
+        return run(self.path, *arguments, env=_ISOLATED)
 
-    def commit(self, message: str) -> None:
+    def commit(self, message: str, *options: str) -> None:
         self.git("add", "-A", "-f")
-        self.git("commit", "-q", "--allow-empty", "-m", message)
+        self.git("commit", "-q", "--allow-empty", "--cleanup=whitespace", *options, "-m", message)
 
     def am(self, patches: Iterable[Patch], *options: str) -> None:
         try:
@@ -72,10 +102,10 @@ class Repository:
             number = f"patch {stopped.read_text().strip()}" if stopped.exists() else "the series"
             raise Error(f"git am refused {number}: {failure.cause.partition(': ')[2]}") from None
 
-    def format(self, into: Path, *options: str) -> list[Path]:
+    def format(self, into: Path, *options: str, sender: str | None = None) -> list[Path]:
         """Write the cover letter and the patches, and return them in that order."""
         stable = ("--zero-commit", "--no-signature", "--abbrev=7", "--no-renames", "--numbered")
-        listing = self.git(
-            "format-patch", *stable, "--cover-letter", *options, "-o", into, f"{BASE_TAG}..HEAD"
-        )
+        arguments = (*stable, "--cover-letter", *options, "-o", into, f"{BASE_TAG}..HEAD")
+        env = _ISOLATED | (identity("COMMITTER", *parseaddr(sender)) if sender else {})
+        listing = run(self.path, "format-patch", *arguments, env=env)
         return [into / Path(line).name for line in listing.splitlines()]

@@ -1,0 +1,79 @@
+"""Put a series on your own kernel tree, or take it off again.
+
+It decides by content, and changes nothing unless all of it fits. A git tree gets commits.
+"""
+
+import argparse
+from pathlib import Path
+
+from auditperf import hostcheck, sources
+from auditperf.errors import Error
+from auditperf.trees import additions, applying, git, plan
+from auditperf.trees.plan import Plan, Status
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("tree", type=Path, help="a git tree or an unpacked tarball")
+    parser.add_argument("--series", help="SERIES, SERIES/N for its first N patches, or a directory")
+    parser.add_argument("--selftests", action="store_true", help="add the kselftests")
+    parser.add_argument("--module", action="store_true", help="add the benchmark module")
+    parser.add_argument(
+        "--base", choices=sources.bases(), help="use this base's patches (default: the best fit)"
+    )
+    parser.add_argument(
+        "--fuzz",
+        type=int,
+        choices=range(3),
+        default=plan.DEFAULT_FUZZ,
+        help="outer context lines of a hunk that may differ (default: %(default)s)",
+    )
+    parser.add_argument("-n", "--dry-run", action="store_true", help="only say what would happen")
+    parser.add_argument("--undo", action="store_true", help="take back the last apply")
+
+
+def run(args: argparse.Namespace) -> int:
+    tree = args.tree.resolve()
+    if tree.is_file():
+        raise Error(f"{tree} is a file; unpack the tarball and name its directory")
+    version = sources.tree_version(tree)
+    if args.undo == bool(args.series or args.selftests or args.module):
+        raise Error("give either --undo, or any of --series, --selftests and --module")
+    hostcheck.require("git" if git.is_tree(tree) else "patch")
+    if args.undo:
+        name = applying.undo(tree, dry_run=args.dry_run)
+        print(f"{'would undo' if args.dry_run else 'undid'} {name}")
+        return 0
+
+    planned = Plan("", "the kselftests or the module", ())
+    if args.series:
+        planned = plan.best(tree, args.series, args.base, args.fuzz)
+        form = "" if Path(args.series).is_dir() else f" for {planned.base}"
+        print(f"{args.series}{form}, on Linux {version}:")
+    planned = additions.extend(tree, planned, selftests=args.selftests, benchmark=args.module)
+    print(planned.account(), flush=True)
+    if planned.having(Status.CONFLICTS):
+        raise Error(_refusal(tree, planned))
+    applying.require_ready(tree, planned)
+    count = len(planned.having(Status.APPLIES))
+    if not count:
+        print("nothing to do")
+    elif args.dry_run:
+        print(f"would apply {count} of {len(planned.changes)}; nothing was changed")
+    else:
+        applying.apply(tree, planned)
+        print(f"applied {count} of {len(planned.changes)}; --undo takes that back")
+    return 0
+
+
+def _refusal(tree: Path, planned: Plan) -> str:
+    statuses = [change.status for change in planned.changes]
+    fitting = statuses.index(Status.CONFLICTS)
+    lines = [f"{statuses.count(Status.CONFLICTS)} of {len(statuses)} conflict; nothing was changed"]
+    if earlier := applying.applied(tree):
+        lines.append(f"The tree already has {', '.join(earlier)}; --undo takes back the last.")
+    # Only patches keep their files when they conflict, and only patches make a step.
+    if planned.changes[fitting].files and Status.APPLIES in statuses[:fitting]:
+        name, _, count = planned.name.rpartition("/")
+        whole = name if name and count.isdecimal() else planned.name
+        lines.append(f"--base {planned.base} --series {whole}/{fitting} takes those before.")
+    return "\n".join(lines)

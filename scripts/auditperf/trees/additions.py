@@ -1,0 +1,105 @@
+"""The kselftests and the benchmark module, as changes to a tree."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from auditperf import data, module
+from auditperf.errors import Error
+from auditperf.trees import plan
+from auditperf.trees.plan import Change, Plan, Status
+
+_KSELFTESTS = "tools/testing/selftests"
+_MAKEFILE = f"{_KSELFTESTS}/Makefile"
+_AUDIT_SOURCES = b"F:\tkernel/audit*\n"
+_SELFTESTS = {
+    "audit": """\
+selftests/audit: add a benchmark of syscall auditing
+
+Time a raw syscall under audit rules, and prove that the task is audited,
+that the rules are loaded and that none fires. The test removes only the
+rules that it has added.""",
+    "audit_records": """\
+selftests/audit_records: check the records that rules produce
+
+Load rules, make syscalls, and compare the records with those that each
+scenario expects. The test needs root, and is meant for a test machine.""",
+}
+_MODULE = """\
+audit: add a benchmark module
+
+Time the real audit entry and exit functions under the loaded rules,
+without the cost of a syscall around them. The option is off by default
+and is not for production."""
+
+Reader = Callable[[str], bytes | None]
+
+
+def extend(tree: Path, planned: Plan, *, selftests: bool, benchmark: bool) -> Plan:
+    files = dict(planned.files)
+
+    def read(name: str) -> bytes | None:
+        return files[name] if name in files else plan.read(tree, name)
+
+    def existing(name: str) -> bytes:
+        if (content := read(name)) is None:
+            raise Error(f"{tree} has no {name}")
+        return content
+
+    changes = list(planned.changes)
+
+    def add(message: str, wanted: Mapping[str, bytes], copied: Collection[str]) -> None:
+        changes.append(_change(message, wanted, copied, read))
+        files.update(changes[-1].files)
+
+    if benchmark:
+        add(_MODULE, module.files(existing), module.COPIED)
+    for target, message in _SELFTESTS.items() if selftests else ():
+        copied = _selftest_files(target)
+        wanted = copied | {_MAKEFILE: _with_target(existing(_MAKEFILE), target.encode())}
+        if maintainers := read("MAINTAINERS"):
+            wanted["MAINTAINERS"] = _with_maintainer(maintainers, target)
+        add(message, wanted, copied)
+    return replace(planned, changes=changes)
+
+
+def _change(
+    message: str, wanted: Mapping[str, bytes], copied: Collection[str], read: Reader
+) -> Change:
+    subject, _, body = message.partition("\n\n")
+    different = {name: content for name, content in wanted.items() if read(name) != content}
+    if taken := [name for name in different if name in copied and read(name) is not None]:
+        details = [f"{name}: exists already, with other content" for name in taken]
+        return Change(subject, Status.CONFLICTS, details)
+    return Change(subject, Status.APPLIES if different else Status.PRESENT, (), different, body)
+
+
+def _selftest_files(target: str) -> dict[str, bytes]:
+    paths = sorted((data.SELFTESTS / target).rglob("*"))
+    contents = {path: path.read_bytes() for path in paths if path.is_file()}
+    return {
+        f"{_KSELFTESTS}/{path.relative_to(data.SELFTESTS)}": content
+        for path, content in contents.items()
+        if b"\0" not in content  # someone has run make there
+    }
+
+
+def _with_target(makefile: bytes, target: bytes) -> bytes:
+    """Add a directory to TARGETS, in order but after the first line, which may reset it."""
+    lines = list(re.finditer(rb"^TARGETS *\+?= *(\S+).*\n", makefile, re.M))
+    if not lines:
+        raise Error(f"{_MAKEFILE} has no TARGETS line")
+    if any(line[1] == target for line in lines):
+        return makefile
+    at = next((line.start() for line in lines[1:] if line[1] > target), lines[-1].end())
+    return makefile[:at] + b"TARGETS += " + target + b"\n" + makefile[at:]
+
+
+def _with_maintainer(maintainers: bytes, target: str) -> bytes:
+    """List a directory last in audit's entry, where it sorts."""
+    line = f"F:\t{_KSELFTESTS}/{target}/\n".encode()
+    if line in maintainers:
+        return maintainers
+    entry = re.escape(_AUDIT_SOURCES) + rb"(?:F:.*\n)*"
+    return re.sub(entry, lambda found: found[0] + line, maintainers, count=1)

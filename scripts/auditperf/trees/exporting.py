@@ -1,0 +1,78 @@
+"""Writes a series as mails for b4 or git send-email. It sends nothing."""
+
+import tempfile
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from email.utils import parseaddr
+from pathlib import Path
+
+from auditperf import data, series, sources
+from auditperf.errors import Error
+from auditperf.series import COVER, Patch, Step
+from auditperf.trees import directories, figures, git, plan
+from auditperf.trees.cover import PLACEHOLDER, Cover
+from auditperf.trees.git import Repository
+from auditperf.trees.plan import Plan, Status
+
+DISCLOSURE = "These patches and this letter were written by a language model."
+NO_FIGURES = "No measurement of this series was available when this letter was made."
+
+
+def check_author(author: str) -> str:
+    name, address = parseaddr(author)
+    if not name or "@" not in address:
+        raise Error(f"{author!r} is not of the form 'Name <address>'")
+    return author
+
+
+def export(
+    tree: Path, planned: Plan, into: Path, *, results: Path, author: str | None, version: int | None
+) -> list[Path]:
+    """Make the patches anew against `tree`, so that they apply to it with no fuzz."""
+    if planned.having(Status.CONFLICTS):
+        raise Error(f"{planned.name} does not fit {tree}:\n{planned.account()}")
+    if not (changes := planned.having(Status.APPLIES)):
+        raise Error(f"{tree} has all of {planned.name} already")
+    step = series.step(planned.base, planned.name)
+    written = step.patches[0].path.with_name(COVER)
+    if not written.is_file() or PLACEHOLDER.search(written.read_text("utf-8-sig")):
+        raise Error(f"write the subject and text of {written} first")
+    text = "\n\n".join(_letter(tree, planned, step, written, results))
+
+    with tempfile.TemporaryDirectory() as scratch, directories.staged(into) as new:
+        git.copy_files(tree, planned.files, Path(scratch))
+        repository = Repository.create(Path(scratch), "base")
+        for change in changes:
+            plan.write(repository.path, change.files)
+            writer = author or change.author
+            repository.commit(change.message, *[f"--author={writer}"] * bool(writer))
+        cover, *patches = repository.format(new, *[f"-v{version}"] * bool(version), sender=author)
+        generated = Cover.parse(cover.read_text("utf-8"))
+        header = generated.header.replace("*** SUBJECT HERE ***", Patch(written).subject)
+        if not (header + text + generated.summary).isascii() and "charset" not in header:
+            header += "\nMIME-Version: 1.0\nContent-Type: text/plain; charset=UTF-8"
+            header += "\nContent-Transfer-Encoding: 8bit"
+        base = f"base-commit: {git.head(tree)}\n" if git.is_tree(tree) else ""
+        letter = replace(generated, header=header, text=text, summary=generated.summary + base)
+        cover.write_text(str(letter), "utf-8")
+        (new / "series").write_text("".join(f"{patch.name}\n" for patch in patches))
+    return [into / path.name for path in (cover, *patches)]
+
+
+def _letter(tree: Path, planned: Plan, step: Step, written: Path, results: Path) -> Iterator[str]:
+    prose = Cover.parse(written.read_text("utf-8-sig")).text.split("\n\n")
+    links = [prose.pop()] if prose[-1].startswith("Link: ") else []
+    yield from prose
+    yield from figures.paragraphs(results, planned.base, step) or [NO_FIGURES]
+    facts = [f"The series is against Linux {sources.tree_version(tree)}."]
+    if present := [change.subject for change in planned.having(Status.PRESENT)]:
+        facts.append(f"Left out, because that tree has it already: {_quoted(present)}.")
+    if written.is_relative_to(data.PATCHES) and "language model" not in " ".join(prose):
+        facts.append(DISCLOSURE)
+    yield textwrap.fill(" ".join(facts), figures.WIDTH)
+    yield from links
+
+
+def _quoted(subjects: Sequence[str]) -> str:
+    return ", ".join(f'"{subject}"' for subject in subjects)

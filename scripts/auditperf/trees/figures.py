@@ -1,0 +1,79 @@
+"""The measured figures of a series, as plain text for its cover letter."""
+
+import statistics
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from auditperf import ui
+from auditperf.bench import samples
+from auditperf.bench.methods import METHODS
+from auditperf.bench.samples import BASELINE, Result
+from auditperf.series import Step
+
+WIDTH = 72
+
+
+def paragraphs(directory: Path, base: str, step: Step) -> list[str]:
+    """From the newest run of each suite under `directory` that measured all of `step`."""
+    text: list[str] = []
+    for suite, tables in (("steps", _steps), ("scaling", _scaling)):
+        results = map(samples.load, sorted(directory.rglob(f"{suite}{samples.SUFFIX}")))
+        if usable := [r for r in results if r.base == base and _measures(r, step)]:
+            newest = max(usable, key=lambda result: max(result.distinct("taken")))
+            text += tables(newest, step)
+    return text
+
+
+def _ours(result: Result, step: Step) -> dict[str, str]:
+    """Labels for the baseline and for those steps up to `step` that were measured."""
+    name = step.name.rpartition("/")[0]
+    labels = {f"{name}/{n}": f"patches 1-{n}" for n in range(2, len(step.patches) + 1)}
+    labels = {BASELINE: "unpatched", f"{name}/1": "patch 1", **labels}
+    return {name: label for name, label in labels.items() if result.select(step=name)}
+
+
+def _measures(result: Result, step: Step) -> bool:
+    titles = {info.name: info.title for info in result.steps}
+    if titles.get(step.name, step.title) != step.title:
+        ui.warn(f"leaving out a {result.suite} result: its {step.name} is another patch")
+    return titles.get(step.name) == step.title
+
+
+def _provenance(result: Result) -> str:
+    kernel, day = result.kernels[0], max(result.distinct("taken"))[:10]
+    return f'Linux {kernel["version"]}, {kernel["compiler"]}, "{result.command}", {day}'
+
+
+def _table(caption: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    yield textwrap.fill(caption, WIDTH, break_on_hyphens=False)
+    yield "\n".join(
+        "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+        for row in rows
+    )
+
+
+def _steps(result: Result, step: Step) -> Iterator[str]:
+    for name in result.distinct("method", step=step.name):
+        method, first = METHODS[name], result.select(step=step.name, method=name, context=True)[0]
+        same = {"method": name, "case": first.case, "context": True, "quantity": "call"}
+        rows = [["", method.heading, "boots"]]
+        for measured, label in _ours(result, step).items():
+            if values := [sample.value for sample in result.select(step=measured, **same)]:
+                median = f"{statistics.median(values):,.{0 if method.exact else 1}f}"
+                rows.append([label, median, str(len(values))])
+        where = "" if method.exact else f"; median of boots on {result.host['cpu']}"
+        caption = f"One {first.syscall} under {first.case}: {method.description}{where}"
+        yield from _table(f"{caption} ({_provenance(result)}):", rows)
+
+
+def _scaling(result: Result, step: Step) -> Iterator[str]:
+    taken = result.select(step=step.name, context=True, quantity="call")
+    rows = [["", "unpatched", "patched"]]
+    for sample in sorted(taken, key=lambda sample: sample.rules.get("exit", 0)):
+        call = (sample.case, sample.syscall, sample.loginuid)
+        added = (result.added(name, *call) for name in (BASELINE, step.name))
+        rows.append([sample.case, *("recorded" if n is None else f"{n:,.0f}" for n in added)])
+    caption = f"Instructions that audit adds to {taken[0].syscall}, counted under QEMU -icount"
+    yield from _table(f"{caption} ({_provenance(result)}):", rows)

@@ -1,0 +1,83 @@
+"""Checks on patch files that need no compiler: they apply, and checkpatch accepts them."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from auditperf import cache, proc, series
+from auditperf.errors import Error
+from auditperf.series import Patch, Series
+from auditperf.trees import git, plan
+from auditperf.trees.findings import Finding
+
+_SCRIPT = "scripts/checkpatch.pl"
+_UAPI = "include/uapi/linux/audit.h"
+
+
+def applies(tree: Path, chosen: Series) -> Finding:
+    """patch(1) without fuzz and git am both take the series, with the same result."""
+    try:
+        by_patch = series.patched_files(tree, chosen.patches)
+        with tempfile.TemporaryDirectory() as directory:
+            scratch = Path(directory)
+            git.copy_files(tree, by_patch, scratch)
+            git.Repository.create(scratch, "base").am(chosen.patches)
+            differing = [name for name in by_patch if plan.read(scratch, name) != by_patch[name]]
+        problems = [f"patch -p1 and git am disagree about {name}" for name in differing]
+    except Error as failure:
+        problems = str(failure).splitlines()
+    return Finding("patch, git am", chosen.name, problems)
+
+
+def checkpatch(tree: Path, patch: Patch, subject: str) -> Finding:
+    """Two of its questions are not about the patch alone. Where the tree answers them, say so."""
+    problems, answers = [], []
+    for line in _complaints(tree, patch.path):
+        name = re.search(r":CAMELCASE:.*<(\w+)>", line)
+        if name and re.search(rb"\b%b\b" % name[1].encode(), plan.read(tree, _UAPI) or b""):
+            answers.append(f"{name[1]} is the kernel's own name")
+        elif ":FILE_PATH_CHANGES:" in line and _maintained(tree, patch.files):
+            answers.append("MAINTAINERS already covers its new files")
+        else:
+            problems.append(line)
+    return Finding("checkpatch", subject, problems, "; ".join(answers))
+
+
+def checkpatch_file(tree: Path, path: Path) -> Finding:
+    return Finding("checkpatch", path.name, _complaints(tree, path, "--file"))
+
+
+def _maintained(tree: Path, names: Sequence[str]) -> bool:
+    maintainers = (plan.read(tree, "MAINTAINERS") or b"").decode(errors="replace")
+    patterns = set(re.findall(r"^F:\s*(\S+)", maintainers, re.M)) - {"*", "*/"}
+    new = [name for name in names if not (tree / name).exists()]
+    return bool(new) and all(
+        any(fnmatchcase(name, pattern + "*" * pattern.endswith("/")) for pattern in patterns)
+        for name in new
+    )
+
+
+def _complaints(tree: Path, path: Path, *options: str) -> list[str]:
+    script = tree / _SCRIPT
+    if not script.is_file():
+        raise Error(f"{tree} has no {_SCRIPT}")
+
+    def fill(kept: Path) -> None:
+        command: proc.Command = [
+            *("perl", script, "--strict", "--no-signoff", "--terse", "--show-types"),
+            *("--no-summary", "--color=never", f"--root={tree}", *options, path),
+        ]
+        # There it keeps its index of the headers, and finds no settings that switch checks off.
+        home = cache.area(f"checkpatch/home-{cache.digest(str(tree))}")
+        with proc.spawn(command, subprocess.PIPE, cwd=home, env={"HOME": str(home)}) as child:
+            text = child.communicate()[0].decode(errors="replace")
+        lines = re.findall(r"^.*(?:ERROR|WARNING|CHECK):\w+:.*", text, re.M)
+        if child.returncode and not lines:
+            raise Error(f"checkpatch failed on {path}: {proc.cause(text)}")
+        (kept / "complaints").write_text("\n".join(lines).replace(f"{path.parent}/", ""))
+
+    key = cache.digest(script.read_bytes(), path.name, path.read_bytes(), *options)
+    return (cache.entry("checkpatch", key, fill) / "complaints").read_text().splitlines()

@@ -1,0 +1,66 @@
+"""Compiles a series' audit objects where we build no kernel: other options, compilers and CPUs."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from auditperf import cache
+from auditperf.errors import Error
+from auditperf.series import Patch, Step
+from auditperf.sources import Source
+from auditperf.trees.builds import Inline
+from auditperf.trees.compiling import Compilation
+from auditperf.trees.findings import Finding
+
+_COMMON = "CONFIG_MULTIUSER=y\nCONFIG_NET=y\nCONFIG_AUDIT=y\nCONFIG_SMP=y\n"
+_SYSCALLS = "CONFIG_AUDITSYSCALL=y\n"
+_ARM64 = "aarch64-linux-gnu-"
+
+
+def newest_clang() -> str:
+    """Debian's plain `clang` can be too old for a new kernel while a clang-N is not."""
+    found = (path.name for place in os.get_exec_path() for path in Path(place).glob("clang-*"))
+    versions = [int(name[6:]) for name in found if name[6:].isdecimal()]
+    return f"clang-{max(versions)}" if versions else "clang"
+
+
+def _without_syscall_audit(source: Source) -> Patch:
+    """CONFIG_AUDITSYSCALL has no prompt. It is off only where the CPU does not offer it."""
+    name = "arch/x86/Kconfig"
+    old = (source.path / name).read_text().splitlines(keepends=True)
+    new = [line for line in old if not re.match(r"\s*select HAVE_ARCH_AUDITSYSCALL\b", line)]
+    path = cache.area("patches") / f"no-auditsyscall-{source.id}.patch"
+    cache.write(path, "".join(difflib.unified_diff(old, new, f"a/{name}", f"b/{name}")))
+    return Patch(path)
+
+
+@contextmanager
+def _cross_compile(prefix: str) -> Iterator[None]:
+    before = os.environ.get("CROSS_COMPILE", "")
+    os.environ["CROSS_COMPILE"] = prefix
+    try:
+        yield
+    finally:
+        os.environ["CROSS_COMPILE"] = before
+
+
+def check(source: Source, step: Step, clang: str) -> Iterator[Finding]:
+    native, off = f"{_COMMON}CONFIG_64BIT=y\n", "# CONFIG_AUDITSYSCALL is not set\n"
+    cases = {
+        "AUDITSYSCALL=n": Inline("nosyscall", (), settings=native + off),
+        clang: Inline("clang", (), compiler=clang, settings=native + _SYSCALLS),
+        "i386": Inline("i386", (), arch="i386", settings=_COMMON + _SYSCALLS),
+        "arm64": Inline("arm64", (), arch="arm64", settings=_COMMON + _SYSCALLS),
+    }
+    for name, profile in cases.items():
+        first = (_without_syscall_audit(source),) if off in profile.settings else ()
+        compilation = Compilation(source, profile, baseline=Step("baseline", first))
+        with _cross_compile(_ARM64 if profile.arch == "arm64" else ""):
+            try:
+                problems = compilation.added(Step(step.name, (*first, *step.patches)))
+            except Error as failure:
+                problems = str(failure).splitlines()
+        yield Finding(name, step.name, problems)

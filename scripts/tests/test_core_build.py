@@ -1,0 +1,103 @@
+"""Building, with a Makefile that stands in for kbuild."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from auditperf import cache, hostcheck, kconfig, sources
+from tiny_kernel import (
+    FILES,
+    auditperf,
+    failure,
+    make_series,
+    make_tree,
+    private_cache,  # noqa: F401
+    snapshot,
+    substitute,
+)
+
+KBUILD = """
+allnoconfig:
+\tgrep -vwf dropped $(KCONFIG_ALLCONFIG) > $(O)/.config
+olddefconfig:
+\ttrue
+bzImage:
+\t$(SHELL) hook
+\tmkdir -p $(O)/arch/x86/boot
+\tgcc '-DIS_MODULE(x)=0' -c kernel/auditsc.c -o $(O)/arch/x86/boot/bzImage
+\ttouch $(O)/vmlinux $(O)/System.map
+"""
+
+
+@pytest.fixture
+def tree(tmp_path):
+    files = {"Makefile": FILES["Makefile"] + KBUILD, "dropped": "", "hook": ""}
+    return make_tree(tmp_path / "linux", files)
+
+
+def kernels():
+    return [path for path in cache.area("kernels").iterdir() if path.is_dir()]
+
+
+def test_patch_conflict(tree, tmp_path, capsys):
+    patches = make_series(tmp_path / "s", {"kernel/auditsc.c": ("line5;", "five;")})
+    substitute(tree / "kernel/auditsc.c", "line5;", "mine;")
+    message, log = failure(capsys, "build", "--source", tree, "--step", patches)
+    assert "change 1" in message.replace("-", " ")
+    assert "kernel/auditsc.c" in message + log
+    assert not kernels()
+
+
+def test_build_error_harms_neither_the_source_nor_the_next_build(tree, tmp_path, capsys):
+    patches = make_series(tmp_path / "s", {"kernel/auditsc.c": ("line5;", "five = nothing;")})
+    message, log = failure(capsys, "build", "--source", tree, "--step", patches)
+    assert "5.10 s/1 (bench) failed: kernel/auditsc.c:5:12: error: 'nothing' undeclared" in message
+    assert "Error 1" in log
+    assert not kernels()
+    assert snapshot(sources.get("5.10", tree).path) == snapshot(tree)
+    assert auditperf("build", "--source", tree) == 0
+    assert len(kernels()) == 1
+
+
+def test_dropped_option_fails_every_time(tree, capsys):
+    (tree / "dropped").write_text("CONFIG_AUDITSYSCALL\n")
+    for _ in range(2):
+        message, config = failure(capsys, "build", "--source", tree)
+        assert "did not accept CONFIG_AUDITSYSCALL=y for" in message
+        assert "CONFIG_AUDIT=y" in config
+    assert not kernels()
+
+
+def test_fragments_go_on_top_of_the_users_config(tree, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(hostcheck, "require", lambda *_: None)
+    theirs = b'CONFIG_MINE="a b"\r\n# CONFIG_AUDIT is not set\r\n# CONFIG_OFF is not set\r\n'
+    (tmp_path / "config").write_bytes(theirs)
+    assert auditperf("build", "--source", tree, "--config", tmp_path / "config") == 0
+    got = kconfig.options(Path(capsys.readouterr().out.strip(), "config").read_text())
+    assert (got["CONFIG_MINE"], got["CONFIG_OFF"], got["CONFIG_AUDIT"]) == ('"a b"', "n", "y")
+    assert (tmp_path / "config").read_bytes() == theirs
+    message, _ = failure(capsys, "build", "--source", tree, "--config", tree / "kernel/fork.c")
+    assert "not a kernel config" in message
+
+
+def test_only_keys_that_the_tree_lacks_are_dropped(tree):
+    config = 'CONFIG_SYSTEM_TRUSTED_KEYS="debian/uefi.pem"\nCONFIG_MODULE_SIG_KEY="hook"\n'
+    assert list(kconfig.absent_keys(tree, config)) == ['CONFIG_SYSTEM_TRUSTED_KEYS=""']
+
+
+def test_a_terminated_build_says_so_and_resumes(tree, tmp_path):
+    pipe = tmp_path / "pipe"
+    subprocess.run(["mkfifo", pipe], check=True)
+    (tree / "hook").write_text(f"if [ -p {pipe} ]; then exec sleep 600 > {pipe}; fi\n")
+    command = [sys.executable, "-m", "auditperf", "build", "--source", tree]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run, pipe.open() as child:
+        run.send_signal(signal.SIGTERM)
+        assert "interrupted" in run.communicate()[1]
+        assert child.read() == ""  # the end of the pipe: nothing of the build lives on
+    assert run.returncode == 130
+    assert not kernels()
+    pipe.unlink()
+    assert auditperf("build", "--source", tree) == 0

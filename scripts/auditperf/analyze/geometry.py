@@ -17,8 +17,17 @@ class Geometry:
     line: int = LINE
 
     @property
+    def kib(self) -> int:
+        return self.sets * self.ways * self.line // 1024
+
+    @property
     def label(self) -> str:
-        return f"{self.name} {self.sets * self.ways * self.line // 1024} KiB {self.ways}-way"
+        return f"{self.name} ({self.kib} KiB, {self.ways}-way)"
+
+    @property
+    def option(self) -> str:
+        """What parse() takes for it."""
+        return self.name.lower().replace(" ", "-")
 
     def reachable(self, alignment: int, offset: int = 0) -> list[int]:
         """The sets that can hold byte `offset` of an object so aligned."""
@@ -45,4 +54,4 @@ def parse(text: str) -> Geometry:
         raise argparse.ArgumentTypeError(
             f"{kib} KiB is not a whole number of sets of {ways} lines of {line} bytes"
         )
-    return Geometry("custom" if line == LINE else f"custom ({line}-byte lines)", sets, ways, line)
+    return Geometry(f"{kib}:{ways}" + f":{line}" * (line != LINE), sets, ways, line)

@@ -94,7 +94,7 @@ def typical(calls: Sequence[Trace]) -> tuple[Window, int]:
 
     The others met a timer tick or refilled a slab.
     """
-    totals = [tuple(map(sum, zip(*call, strict=True)))[1:] for call in calls]
+    totals = [tuple(map(sum, zip(*call, strict=True)))[1:] or (0,) for call in calls]
     usual = min(statistics.multimode(sums[0] for sums in totals))
     alike = [sums for sums in totals if sums[0] == usual]
     return window(calls[totals.index(statistics.mode(alike))]), len(alike)

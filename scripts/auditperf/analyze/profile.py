@@ -83,6 +83,15 @@ def describe(rules: Rules) -> str:
     return f"{rules.name} ({len(rules.lines):,} rules)"
 
 
+def under(rules: Rules, job: Job, command: str, set_up: str = "") -> Job:
+    """`job`, followed by `command` under `rules`. `set_up` runs once their paths exist."""
+    if isinstance(rules, int):
+        script = f"{job.script}{set_up}audit_bench --rules {rules} --exec {command} || exit\n"
+        return replace(job, script=script, programs=[*job.programs, selftest.program()])
+    script = f"{job.script}{loader.LOAD}{set_up}{loader.ENABLE}{command} || exit\n"
+    return loader.equip(replace(job, script=script), rules)
+
+
 def prepare(path: str = _PATH) -> str:
     """Shell that makes the file for command()."""
     directory, file = shlex.quote(str(Path(path).parent)), shlex.quote(path)
@@ -114,21 +123,11 @@ def measure(
     """Profile each of `syscalls` in one boot. `path` is the file to stat or open."""
     path = path or _PATH
     run = command(syscalls, path)
-    if isinstance(rules, int):
-        audited = f"{prepare(path)}audit_bench --rules {rules} --exec {run}"
-    else:
-        audited = f"{loader.LOAD}{loader.ENABLE}{prepare(path)}{run}"
-    # The second probe is forked before audit is enabled, so it has no context.
-    script = (
-        f"mkfifo /run/go; (read -r _ </run/go; exec {run}) &\n"
-        f"{audited} || exit\n"
-        "echo >/run/go; wait $!\n"
-    )
-    job = Job(script, programs=[probe()], cmdline=["nokaslr"], timeout=1800)
-    if isinstance(rules, int):
-        job = replace(job, programs=[*job.programs, selftest.program()])
-    else:
-        job = loader.equip(job, rules)
+    # This second probe is forked before audit is enabled, so it has no context.
+    before = f"mkfifo /run/go; (read -r _ </run/go; exec {run}) &\n"
+    job = Job(before, programs=[probe()], cmdline=["nokaslr"], timeout=1800)
+    job = under(rules, job, run, prepare(path))
+    job = replace(job, script=f"{job.script}echo >/run/go; wait $!\n")
     with ui.progress(f"counting in {kernel.label}"):
         outcome = plugin.machine(geometries).cached(kernel, job)
     if isinstance(rules, RuleSet):

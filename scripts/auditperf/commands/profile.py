@@ -1,13 +1,15 @@
 """Show what one syscall costs, function by function.
 
-The counts are exact, and come from a QEMU plugin in a guest.
+The counts are exact, and come from a QEMU plugin in a guest. With --samples it shows instead what
+perf-record.sh sampled on a host.
 """
 
 import argparse
 from collections.abc import Sequence
+from pathlib import Path
 
 from auditperf import kconfig, kernel, options, selftest, series
-from auditperf.analyze import arguments, geometry, profile
+from auditperf.analyze import arguments, geometry, profile, sampled
 from auditperf.analyze.plugin import Counts
 from auditperf.bench.table import Table
 from auditperf.errors import Error
@@ -33,6 +35,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="FUNCTION",
         help="print its disassembly with the count of each instruction; may be repeated",
+    )
+    parser.add_argument(
+        "--samples",
+        type=Path,
+        nargs="+",
+        metavar="DIR",
+        help=f"boot nothing: compare results of {str(sampled.SCRIPT).replace('%', '%%')}",
     )
 
 
@@ -63,6 +72,9 @@ def _table(
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.samples:
+        sampled.table([sampled.load(directory) for directory in args.samples]).show()
+        return 0
     if args.path is not None and not args.path.startswith("/"):
         raise Error(f"--path must be absolute, and {args.path!r} is not")
     rules, caches = arguments.rules(args), arguments.geometries(args)

@@ -250,7 +250,7 @@ int qemu_plugin_install(__u64 id, const struct qemu_info *info, int argc, char *
 {
 	int i;
 
-	if (info->api > NEWEST_API || (info->api >= 3) != (PLUGIN_API >= 3))
+	if (info->api > NEWEST_API || (info->api >= 3 && PLUGIN_API < 3))
 		return refuse("this QEMU's plugin interface is not one that we know", "");
 	if (strcmp(info->target, "x86_64") || !info->system_emulation || info->cpus != 1)
 		return refuse("the guest must be an x86-64 machine with one CPU", "");

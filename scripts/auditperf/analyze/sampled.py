@@ -1,0 +1,69 @@
+"""Reads what perf-record.sh sampled on a host, as time for each function in one call."""
+
+import json
+import re
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditperf import perfstat
+from auditperf.analyze.symbols import Symbols
+from auditperf.bench.table import Table
+from auditperf.errors import Error
+
+SCRIPT = Path(__file__).with_name("perf-record.sh")
+_SMALLEST_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Sampled:
+    name: str
+    about: str
+    ns: float
+    """For one call."""
+    shares: dict[str, float]
+    emulated: bool
+
+
+def load(directory: Path) -> Sampled:
+    if not (directory / "addresses").is_file():
+        raise Error(
+            f"{directory} is not a result of perf-record.sh: it has no file named addresses"
+        )
+    host = perfstat.read_fields(directory / "host")
+    symbols = Symbols((directory / "symbols").read_text())
+    text = (directory / "addresses").read_text()
+    if not (samples := re.findall(r"^ *(\d+) +(\S+): +([0-9a-f]+) *$", text, re.M)):
+        raise Error(f"perf took no sample in {directory}; give audit_bench more --iterations")
+    weights: Counter[str] = Counter()
+    for period, _, address in samples:
+        weights[symbols.name(int(address, 16)).partition(".")[0]] += int(period)
+    try:
+        run = json.loads((directory / "samples.jsonl").read_text())
+        cpu = host["cpu"][0]
+        return Sampled(
+            directory.absolute().name,
+            f"{run['syscall']} under {run['rules']['total']} rules on {host['release'][0]}, "
+            f"{cpu}; {len(samples):,} samples of {samples[0][1]}",
+            statistics.median(run["ns"]) / run["iterations"],
+            {name: weight / weights.total() for name, weight in weights.most_common()},
+            cpu.startswith(("QEMU Virtual CPU", "QEMU TCG CPU")),
+        )
+    except (ValueError, LookupError, TypeError, ZeroDivisionError) as failure:
+        raise Error(f"the result in {directory} is damaged: {failure!r}") from None
+
+
+def table(results: Sequence[Sampled]) -> Table:
+    def cell(result: Sampled, share: float) -> str:
+        return f"{share:.1%}" if result.emulated else f"{share * result.ns:,.1f} ({share:.1%})"
+
+    large = (name for r in results for name, share in r.shares.items() if share >= _SMALLEST_SHARE)
+    names = list(dict.fromkeys(large))
+    rows = [[name, *(cell(r, r.shares.get(name, 0)) for r in results)] for name in names]
+    rest = [cell(r, sum(s for n, s in r.shares.items() if n not in names)) for r in results]
+    rows += [["(others)", *rest], ["whole call", *(cell(r, 1) for r in results)]]
+    notes = [f"{r.name}: {r.about}" + "; emulated, so not a time" * r.emulated for r in results]
+    title = "Sampled ns in one call, and share of the samples"
+    return Table(title, ["function", *(result.name for result in results)], rows, notes)

@@ -1,0 +1,100 @@
+"""Estimate the share of CPU that audit takes now, and would take patched.
+
+Name the load by --rate or --mix, or by the output of `strace -c` or of
+`perf stat -e raw_syscalls:sys_enter`. Nothing is built or booted.
+"""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from auditperf import data, options, sources
+from auditperf.bench import arguments, samples
+from auditperf.errors import Error
+from auditperf.workloads import estimate, load
+from auditperf.workloads.load import Load
+
+_DEFAULT_BASE = "7.3"
+
+
+def _amount(text: str) -> float:
+    try:
+        return load.amount(text)
+    except Error as failure:
+        raise argparse.ArgumentTypeError(str(failure)) from None
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the load, as it runs now").add_argument
+    add("file", nargs="?", metavar="FILE", help="`perf stat` or `strace -c` output; - is stdin")
+    add("--rate", type=_amount, metavar="N", help="syscalls a second, such as 50k")
+    add("--mix", metavar="read=N,...", help="calls a second of each, or with --rate their weights")
+    add("--seconds", type=_amount, metavar="S", help="how long the calls in FILE took")
+    add("--instructions", type=_amount, metavar="N", help="executed meanwhile, the kernel's too")
+    add("--cpus", type=options.positive, metavar="N", help="give the share of this many CPUs")
+
+    group = parser.add_argument_group("the cost of a call")
+    which, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
+    which("--result", type=Path, metavar="FILE", help=f"a *{samples.SUFFIX} of `auditperf bench`")
+    which(
+        "--base",
+        choices=sources.bases(),
+        default=_DEFAULT_BASE,
+        help="use the project's result for 37 rules on this kernel (default: %(default)s)",
+    )
+    add(
+        "--rules", action="append", metavar="NAME", help="one rule set of the result (default: all)"
+    )
+    add("--loginuid", type=arguments.login_uid, metavar="UID", help="if the result has several")
+    study = "to turn counts into time (default: %(default)s, as in the study)"
+    add("--ghz", type=_amount, default=estimate.STUDY_GHZ, help=study)
+    add("--ipc", type=_amount, default=estimate.STUDY_IPC, help=study)
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+
+def _load(args: argparse.Namespace) -> Load:
+    given = args.rate or args.mix is not None
+    if bool(given) == bool(args.file):
+        raise Error("name the load either by a FILE, or by --rate, --mix or both")
+    if given:
+        if args.seconds:
+            raise Error("--seconds is for a FILE; --rate and --mix are for one second")
+        calls = {load.UNNAMED: 1.0} if args.mix is None else load.mix(args.mix)
+        if not args.rate and "%" in args.mix:
+            raise Error("a mix in percent needs --rate")
+        scale = args.rate / sum(calls.values()) if args.rate else 1
+        found = Load({name: count * scale for name, count in calls.items()}, seconds=1)
+    elif args.file == "-":
+        found = estimate.read_load("stdin", sys.stdin.buffer.read())
+    else:
+        found = estimate.read_load(args.file, Path(args.file).read_bytes())
+    if not found.total:
+        raise Error(f"{args.file} counts no syscall")
+    if args.seconds:
+        found = replace(found, seconds=args.seconds, cpu_seconds=None)
+    return replace(found, instructions=args.instructions or found.instructions)
+
+
+def _result(args: argparse.Namespace) -> samples.Result:
+    path = args.result or data.RESULTS / "workloads" / args.base / f"rulesets{samples.SUFFIX}"
+    if not args.result and not path.exists():
+        raise Error(f"no stored result for {args.base}; give --result from `auditperf bench`")
+    if path.is_dir():
+        names = ", ".join(sorted(file.name for file in path.glob(f"*{samples.SUFFIX}")))
+        raise Error(f"{path} is a directory; name one result in it ({names or 'it has none'})")
+    return samples.load(path)
+
+
+def run(args: argparse.Namespace) -> int:
+    budget = estimate.Budget(_load(args), args.cpus, args.ghz, args.ipc)
+    result = _result(args)
+    rows = estimate.rows(budget, result, args.rules or (), args.loginuid)
+    if args.json:
+        figures = {"load": asdict(budget.load), "rows": [asdict(row) for row in rows]}
+        print(json.dumps({"format": 1, "base": result.base, **figures}, indent=1))
+    else:
+        for table in estimate.tables(budget, result, rows):
+            table.show()
+    return 0

@@ -1,0 +1,1 @@
+"""What audit costs a whole program: measured in guests, or estimated from its syscalls."""

@@ -1,0 +1,173 @@
+"""The share of a load's CPU that audit takes, from the stored cost of single calls."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditperf.bench import suites
+from auditperf.bench.methods import METHODS
+from auditperf.bench.samples import BASELINE, Result
+from auditperf.bench.table import Table
+from auditperf.errors import Error
+from auditperf.workloads import from_perf, from_strace, prices
+from auditperf.workloads.load import UNNAMED, Load
+
+STUDY_GHZ = 3.5
+STUDY_IPC = 2.18
+_NAMES_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Row:
+    method: str
+    rules: str
+    step: str
+    added_per_call: float | None
+    """None if the calls emit records."""
+    percent: float | None
+    """Of the CPU that the load has on the baseline."""
+    lower_bound: bool
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The CPU that a load has, audit on the baseline included."""
+
+    load: Load
+    cpus: int | None = None
+    ghz: float = STUDY_GHZ
+    ipc: float = STUDY_IPC
+
+    def _time(self) -> tuple[float, str]:
+        if self.load.cpu_seconds and not self.cpus:
+            return self.load.cpu_seconds, f"{self.load.cpu_seconds:,.3f} s of CPU time"
+        if not self.load.seconds:
+            raise Error(
+                "the input does not say how long the calls took: give --seconds"
+                " (for strace, those of a run without it) or --instructions"
+            )
+        cpus = self.cpus or 1
+        return self.load.seconds * cpus, "one CPU" if cpus == 1 else f"{cpus} CPUs"
+
+    def allows(self, method: str) -> bool:
+        """Instructions say nothing about time, so a timed cost needs a time."""
+        timed = self.load.seconds or self.load.cpu_seconds
+        return bool(METHODS[method].exact or timed or not self.load.instructions)
+
+    def amount(self, method: str) -> tuple[float, str]:
+        """How much there is in the unit of `method`, and what a share of that is."""
+        exact = METHODS[method].exact
+        if exact and self.load.instructions and not self.cpus:
+            return self.load.instructions, f"{self.load.instructions:,.0f} instructions"
+        seconds, what = self._time()
+        if not exact:
+            return seconds * 1e9, what
+        speed = f"assuming {self.ipc:g} instructions a cycle at {self.ghz:g} GHz (--ipc, --ghz)"
+        return seconds * 1e9 * self.ghz * self.ipc, f"{what}, {speed}"
+
+
+def read_load(name: str, content: bytes) -> Load:
+    """The output of `strace -c` or `perf stat`, whichever `content` is."""
+    wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+    try:
+        text = content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = content.decode("latin-1")
+    # Pasted text brings colours from a terminal, and no-break spaces from a web page.
+    text = re.sub(r"\x1b\[[\d;]*[mK]", "", text).replace("\N{NO-BREAK SPACE}", " ")
+    lines = [line.rstrip() for line in text.splitlines()]
+    try:
+        if from_strace.recognises(lines):
+            return from_strace.parse(lines)
+        if from_perf.recognises(lines):
+            return from_perf.parse(lines)
+    except Error as failure:
+        raise Error(f"{name}: {failure}") from None
+    raise Error(f"{name} holds neither `strace -c` nor `perf stat` output; both write to stderr")
+
+
+def _cases(result: Result, wanted: Sequence[str]) -> list[str]:
+    cases = result.distinct("case", context=True, quantity="call")
+    if not wanted:
+        usual = [c for c in cases if c != suites.ZERO_RULES and not c.endswith(suites.CROWDED)]
+        return usual or cases
+    known = {name: case for case in cases for name in (case, case.removesuffix(".rules"))}
+    if missing := [name for name in wanted if Path(name).name not in known]:
+        raise Error(f"the result has no rules {missing[0]!r}, only: {', '.join(cases)}")
+    return [known[Path(name).name] for name in wanted]
+
+
+def rows(
+    budget: Budget, result: Result, rules: Sequence[str] = (), loginuid: int | None = None
+) -> list[Row]:
+    load, found = budget.load, []
+    loginuids = result.distinct("loginuid", context=True)
+    if loginuid not in loginuids:
+        if loginuid is not None:
+            raise Error(f"the result was not measured with login uid {loginuid}")
+        loginuid = loginuids[0]
+    methods = [m for m in METHODS if result.select(method=m) and budget.allows(m)]
+    if not methods:
+        raise Error("the result holds only times, so the load needs one too: give --seconds")
+    lookups = set(prices.kinds(load)) & set(prices.LOOKUPS)
+    for method in methods:
+        total, what = budget.amount(method)
+        for case in _cases(result, rules):
+            for step in result.steps:
+                if not (each := prices.measured(result, method, step.name, case, loginuid)):
+                    continue
+                added = prices.added(load, each)
+                if step.name == BASELINE and added is not None and added > total:
+                    raise Error(
+                        f"with {case}, audit alone would take {added / total:.0%} of {what}; "
+                        "if the calls came from several CPUs, give --cpus"
+                    )
+                a_call = None if added is None else added / load.total
+                share = None if added is None else 100 * added / total
+                found.append(Row(method, case, step.name, a_call, share, not lookups <= set(each)))
+    return found
+
+
+def percent(value: float) -> str:
+    """At least two digits that count."""
+    digits = next((n for n in (1, 2, 3) if abs(value) >= 10 ** (1 - n)), 4) if value else 0
+    return f"{value:.{digits}f}%"
+
+
+def _mix_table(load: Load) -> Table:
+    grid = []
+    for kind, calls in prices.kinds(load).items():
+        names = [*list(calls)[:_NAMES_SHOWN], *(["..."] if len(calls) > _NAMES_SHOWN else [])]
+        grid.append([kind, ", ".join(names), percent(100 * sum(calls.values()) / load.total)])
+    rate = f", {load.total / load.seconds:,.0f} a second" if load.seconds else ""
+    unnamed = "Calls with no name are priced as getpid. Those that look up a path cost more."
+    notes = [unnamed] if UNNAMED in load.calls else []
+    columns = ["priced as", "syscalls", "of all calls"]
+    return Table(f"{load.total:,.0f} syscalls{rate}", columns, grid, notes, text_columns=2)
+
+
+def tables(budget: Budget, result: Result, found: Sequence[Row]) -> list[Table]:
+    made = [_mix_table(budget.load)]
+    for name in dict.fromkeys(row.method for row in found):
+        method, grid = METHODS[name], []
+        own = [row for row in found if row.method == name]
+        for row in own:
+            figures = ["emits records", ""]
+            if row.added_per_call is not None and row.percent is not None:
+                bound = "at least " if row.lower_bound else ""
+                figures = [f"{row.added_per_call:,.0f}", bound + percent(row.percent)]
+            step = f"{row.step} (now)" if row.step == BASELINE else row.step
+            grid.append([row.rules, step, *figures])
+        where = "" if method.exact else f", on {result.host['cpu']}"
+        notes = [
+            f"Modelled, as a share of {budget.amount(name)[1]}.",
+            f"The cost of a call is from {method.description}{where}.",
+            "It holds for warm caches and for calls that emit no record.",
+        ]
+        if any(row.lower_bound for row in own):
+            notes.append('"at least": the result lacks a kind of lookup that the load makes.')
+        columns = ["rules", "kernel", f"{'instructions' if method.exact else 'ns'} a call", "CPU"]
+        title = f"What audit takes on Linux {result.base} ({name})"
+        made.append(Table(title, columns, grid, notes, text_columns=2))
+    return made

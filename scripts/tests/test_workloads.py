@@ -1,0 +1,157 @@
+"""The workload benchmarks, and the arithmetic of their reports on made-up samples."""
+
+import json
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from auditperf import cli, data, rulefile, sources
+from auditperf.bench import lineup
+from auditperf.bench.methods import ICOUNT
+from auditperf.bench.suites import NO_CONTEXT
+from auditperf.errors import Error
+from auditperf.guest.job import Job
+from auditperf.workloads import cold, rate, real, report, stored
+from auditperf.workloads.setting import Setting, helper
+from auditperf.workloads.stored import Run, Sample
+
+STATE = {"cpu": "$a$ CPU", "pti": True, "pcid": False, "thp": "never", "huge_kb": 0}
+RESULTS = sorted((data.RESULTS / "workloads").glob(f"*/*{stored.SUFFIX}"))
+
+
+def line(ns, steps=100, **changes):
+    point = {"format": 1, "working_set_kb": 0, "steps": steps, "calls": 10, "ns": [10 * ns]}
+    return json.dumps(point | STATE | changes) + "\n"
+
+
+def test_audit_rate_runs_alone():
+    options = ["--working-set", "0,64", "--steps", "0,900", "--budget", "5000", "--runs", "2"]
+    text = subprocess.check_output([helper("audit_rate"), *options], text=True)
+    points = [json.loads(each) for each in text.splitlines()]
+    assert [(p["working_set_kb"], p["steps"], p["calls"], len(p["ns"])) for p in points] == [
+        (0, 0, 50, 2),
+        (0, 900, 5, 2),
+        (64, 0, 50, 2),
+        (64, 900, 5, 2),
+    ]
+    flags = subprocess.check_output(["grep", "-m1", "^flags", "/proc/cpuinfo"], text=True).split()
+    state = rate.parse("host", text)[0].environment
+    assert (state["pti"], state["pcid"]) == ("pti" in flags, "pcid" in flags)
+
+
+@pytest.mark.parametrize("option", ["--steps=1,,2", "--runs=0", "--huge-pages=yes", "--budget=1x"])
+def test_audit_rate_names_a_bad_option(option):
+    done = subprocess.run([helper("audit_rate"), option], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert option.partition("=")[0] in done.stderr
+
+
+def test_report_from_a_bench_host(tmp_path):
+    (tmp_path / "none").write_text(line(900) + line(9900, 1000))
+    (tmp_path / "stock").write_text("".join(map(line, (1000, 990, 5000))) + line(10_000, 1000))
+    files = [f"none={tmp_path}/none", f"baseline={tmp_path}/stock"]
+    assert cli.main(["workloads", "--from-host", *files, "--out", str(tmp_path)]) == 0
+    text = (tmp_path / "rate.md").read_text()
+    assert "| 0 | 101,010 | 1.0% |\n| 0 | 1,111,111 | 10.0% |" in text
+    assert "PTI on, PCID off, transparent huge pages never" in text
+    assert (tmp_path / "rate.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (line(1, steps=7), "different --working-set or --steps"),
+        (line(1, cpu="another"), "different CPUs"),
+        (line(1, format=2), "format 2"),
+        (line(1)[:40], "line 1"),
+        ("hello\n", "no line"),
+    ],
+)
+def test_host_files_must_compare(tmp_path, text, message):
+    (tmp_path / "none").write_text(line(900))
+    (tmp_path / "other").write_text(text)
+    with pytest.raises(Error, match=message):
+        rate.from_host([(name, tmp_path / name) for name in ("none", "other")])
+
+
+def test_a_walk_cools_the_caches_only_as_far_as_it_gets():
+    costs = {NO_CONTEXT: (0, 0, 50), "baseline": (100, 300, 1050)}
+    samples = [
+        Sample(step, [ns], STATE, working_set_kb=kb)
+        for step, each in costs.items()
+        for kb, ns in zip((0, 64, 1024), each, strict=True)
+    ]
+    walk = Sample("host", [10_000], STATE, working_set_kb=1024, steps=1000)
+    run = Run("cold", "uml", "37 rules", samples, walks=[walk])
+    # At 10 ns a line, 10,240 ns touch 64 KB, and a millisecond all that there is.
+    part, whole = cold.curve(run, "baseline", 1024, [1e9 / 10_240, 1000])
+    assert part.lost == pytest.approx(100 * 300 / 10_540)
+    assert whole.lost == pytest.approx(100 * 1000 / 1_001_000)
+    assert cold.curve(run, "baseline", 0, [1e6])[0].lost == pytest.approx(100 * 100 / 1100)
+
+
+def test_the_prediction_is_checked_against_the_count():
+    counts = {NO_CONTEXT: [1500, 1500, 9000], "baseline": [2000]}
+    samples = [Sample(step, runs, STATE, "dd") for step, runs in counts.items()]
+    run = Run("programs", "icount", "37 rules", samples, prices={"baseline": {"getpid": 55}})
+    run = replace(run, strace={"dd": "calls syscall\n10 write\n10 total\n"})
+    counted, checked = report.SUITES["programs"](run)
+    assert counted.rows[1] == ["dd", "baseline", "2,000", "0.00%", "+33.3%", ""]
+    assert checked.rows == [["dd", "baseline", "10", "25.0%", "27.5%", "+10.0%"]]
+
+
+def test_damaged_results_are_refused(tmp_path):
+    path = stored.save(Run("rate", "icount", "37 rules", []), tmp_path)
+    with pytest.raises(Error, match="incomplete"):
+        report.make(path, tmp_path)
+    path.write_text(path.read_text().replace('"format": 1', '"format": 9'))
+    with pytest.raises(Error, match="format 9"):
+        report.make(path, tmp_path)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("path", RESULTS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_stored_reports_follow_from_their_samples(path):
+    run = stored.load(path)
+    text = path.with_name(f"{run.suite}.md").read_text()
+    assert all(table.markdown() in text for table in report.SUITES[run.suite](run))
+
+
+def baseline(**options):
+    return Setting(lineup.Builder(sources.get("7.3")), lineup.choose("7.3", []), **options)
+
+
+@pytest.mark.guest
+def test_counts_are_instructions_and_not_idle_time():
+    setting = baseline()
+    loop = "audit_rate --working-set 0 --steps 0 --runs 1 --budget"
+    script = (
+        f"meter {loop} 100 >/out/short; meter {loop} 1000100 >/out/long\n"
+        f"{loop} 20000 >/out/rate\n"
+        "meter sleep 1 >/out/idle\n"
+    )
+    job = Job(script, programs=[helper("meter"), helper("audit_rate")])
+    kernel, calls = setting.kernels(ICOUNT)[NO_CONTEXT], {}
+    for step in (NO_CONTEXT, "baseline"):
+        outcome = ICOUNT.machine.cached(kernel, setting.for_step(job, step))
+        calls[step] = min(rate.parse(step, outcome.read("rate"))[0].runs)
+        # The long loop makes 10,000 more calls in its warm-up, and again in its run.
+        long, short = (int(outcome.read(name).split()[0]) for name in ("long", "short"))
+        assert (long - short) / 20_000 == pytest.approx(calls[step], rel=0.1)
+        busy, elapsed = map(int, outcome.read("idle").split())
+        assert 1e5 < busy < 1e7 < 1e9 < elapsed
+    assert calls[NO_CONTEXT] < 260 < 1000 < calls["baseline"]
+
+
+@pytest.mark.guest
+@pytest.mark.long
+def test_a_program_that_emits_records_is_marked():
+    setting = baseline(rules=rulefile.from_text("archive", "-w /tree.tar -p w\n"))
+    chosen = [real.Program("quiet", "tar -cf /other.tar -C /tree directory0")]
+    chosen.append(real.Program("watched", "tar -cf /tree.tar -C /tree directory0"))
+    run = real.measure(setting, chosen, real.single_calls(setting))
+    assert [(s.step, s.program) for s in run.select(recorded=True)] == [("baseline", "watched")]
+    assert real.predicted(run, "quiet", "baseline") == pytest.approx(
+        real.added(run, "quiet", "baseline"), rel=0.3
+    )

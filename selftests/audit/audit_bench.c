@@ -155,7 +155,7 @@ static int run_tests(void)
 	unsigned int call;
 	int status;
 
-	host_make_files();
+	host_make_files(options.directory);
 	tap_plan(2 + options.call_count);
 	set_up();
 	uname(&system);

@@ -2,7 +2,7 @@
 /*
  * Every change to the host, and its undoing.
  *
- * A change is written to a journal before it is made. The way out is the same
+ * A change to audit is journalled before it is made. The way out is the same
  * after success, an error, a signal and (by --cleanup) SIGKILL: read back the
  * rules, delete those with our keys, and do what else the journal says.
  */
@@ -24,15 +24,18 @@
 #include "rules.h"
 
 #define JOURNAL_FILE	STATE_DIR "/journal"
-#define JOURNAL_FORMAT	"format=1 loaded=%u enabled=%u daemon=%u others=%u\n"
+#define JOURNAL_FORMAT	"format=1 loaded=%u enabled=%u daemon=%u others=%u files="
+#define PATH_SIZE	(MAX_DIRECTORY + 32)
 
 static struct {
 	unsigned int loaded;	/* rules with SET_KEY are ours */
 	unsigned int enabled;	/* audit was off, and we turned it on */
 	unsigned int daemon;	/* the daemon's pid at that time */
 	unsigned int others;	/* and the number of rules that were not ours */
+	char files[PATH_SIZE];	/* the directory of data_file, if we made one */
 } journal;
 
+char data_file[PATH_SIZE + 8], missing_file[PATH_SIZE + 8];
 int audit_fd = -1;
 int signal_fd = -1;
 sigset_t original_signals;
@@ -85,8 +88,8 @@ static void write_journal(void)
 	if (nested)
 		return;
 	fd = must_sys(creat(JOURNAL_FILE ".new", 0600), "write " JOURNAL_FILE);
-	must_sys(dprintf(fd, JOURNAL_FORMAT, journal.loaded, journal.enabled, journal.daemon,
-			 journal.others), "write " JOURNAL_FILE);
+	must_sys(dprintf(fd, JOURNAL_FORMAT "%s", journal.loaded, journal.enabled, journal.daemon,
+			 journal.others, journal.files), "write " JOURNAL_FILE);
 	close(fd);
 	must_sys(rename(JOURNAL_FILE ".new", JOURNAL_FILE), "write " JOURNAL_FILE);
 }
@@ -100,6 +103,7 @@ static bool read_journal(void)
 	if (!file || fscanf(file, JOURNAL_FORMAT, &journal.loaded, &journal.enabled,
 			    &journal.daemon, &journal.others) != 4)
 		die("%s is not in format 1: clean up with the version that wrote it", JOURNAL_FILE);
+	journal.files[fread(journal.files, 1, sizeof(journal.files) - 1, file)] = '\0';
 	fclose(file);
 	return true;
 }
@@ -160,14 +164,14 @@ static int restore_audit(void)
 static void remove_files(void)
 {
 	/* Anyone can put a directory or a link of this name in /tmp. */
-	int fd = open(DATA_DIR, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+	int fd = open(journal.files, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 	struct stat st;
 	char path[64];
 	unsigned int i;
 
 	if (fd >= 0 && !fstat(fd, &st) && st.st_uid == geteuid()) {
-		unlinkat(fd, strrchr(DATA_FILE, '/') + 1, 0);
-		rmdir(DATA_DIR);
+		unlinkat(fd, "file", 0);
+		rmdir(journal.files);
 	}
 	if (fd >= 0)
 		close(fd);
@@ -235,11 +239,20 @@ int host_cleanup(void)
 	return KSFT_PASS;
 }
 
-void host_make_files(void)
+void host_make_files(const char *parent)
 {
-	if (mkdir(DATA_DIR, 0700))
-		die("cannot create %s: %s", DATA_DIR, strerror(errno));
-	close(must_sys(creat(DATA_FILE, 0600), "create " DATA_FILE));
+	char path[PATH_SIZE];
+
+	snprintf(path, sizeof(path), "%s/audit_bench.d", parent);
+	if (mkdir(path, 0700))
+		die("cannot create %s: %s", path, strerror(errno));
+	/* Only now, because a directory that was already there is not ours to remove. */
+	memcpy(journal.files, path, sizeof(path));
+	write_journal();
+
+	snprintf(data_file, sizeof(data_file), "%s/file", path);
+	snprintf(missing_file, sizeof(missing_file), "%s/none", path);
+	close(must_sys(creat(data_file, 0600), "create the file to measure with"));
 }
 
 void host_make_watches(unsigned int rules)

@@ -60,12 +60,12 @@ static long repeat_stat(const char *path, unsigned int count)
 
 static bool loop_stat(unsigned int count)
 {
-	return !repeat_stat(DATA_FILE, count);
+	return !repeat_stat(data_file, count);
 }
 
 static bool loop_enoent(unsigned int count)
 {
-	return repeat_stat(MISSING_FILE, count) && errno == ENOENT;
+	return repeat_stat(missing_file, count) && errno == ENOENT;
 }
 
 static bool loop_open(unsigned int count)
@@ -73,7 +73,7 @@ static bool loop_open(unsigned int count)
 	long result = -1;
 
 	while (count--)
-		result = syscall(SYS_close, syscall(SYS_openat, AT_FDCWD, DATA_FILE, O_RDONLY, 0));
+		result = syscall(SYS_close, syscall(SYS_openat, AT_FDCWD, data_file, O_RDONLY, 0));
 	return !result;
 }
 
@@ -189,7 +189,7 @@ static void time_module(const struct call *call, struct samples *samples)
 
 void measure_prepare(void)
 {
-	data_fd = must_sys(open(DATA_FILE, O_RDONLY), "open " DATA_FILE);
+	data_fd = must_sys(open(data_file, O_RDONLY), "open the file to measure with");
 	if (!options.perf_control)
 		return;
 	/* For both directions, or the open would wait for a perf that is not there. */

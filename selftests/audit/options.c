@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "host.h"
 #include "options.h"
 #include "report.h"
 #include "rules.h"
@@ -24,6 +25,7 @@ struct options options = {
 	.rules = DEFAULT_RULES,
 	.loginuid = -1,
 	.cpu = -1,
+	.directory = "/tmp",
 };
 
 static const char usage[] =
@@ -38,6 +40,7 @@ static const char usage[] =
 "  --no-context       measure a task that has no audit context (default: no rules)\n"
 "  --loginuid N       give the task this login uid\n"
 "  --cpu N            pin to this CPU (default: the last one allowed)\n"
+"  --directory DIR    put the file for read, stat and open under DIR (default /tmp)\n"
 "  --module           time the audit hooks alone, with CONFIG_AUDIT_BENCHMARK\n"
 "  --working-set KB   with --module, touch this much memory before each call\n"
 "  --json FILE        append the samples to FILE, one object a line\n"
@@ -58,6 +61,7 @@ static const struct option known[] = {
 	{ "no-context", no_argument, NULL, 'x' },
 	{ "loginuid", required_argument, NULL, 'u' },
 	{ "cpu", required_argument, NULL, 'c' },
+	{ "directory", required_argument, NULL, 'd' },
 	{ "module", no_argument, NULL, 'm' },
 	{ "working-set", required_argument, NULL, 'w' },
 	{ "json", required_argument, NULL, 'j' },
@@ -117,6 +121,10 @@ static void check(bool rules_given)
 	if (options.live && (rules_given || options.mode == TIME_LOAD ||
 			     options.mode == PRINT_RULES))
 		bad_usage("--live does not go with --rules, --time-load or --print-rules");
+	if (options.mode == EXEC && options.no_context)
+		bad_usage("--no-context does not go with --exec, whose children would be audited");
+	if (*options.directory != '/' || strlen(options.directory) > MAX_DIRECTORY)
+		bad_usage("--directory takes an absolute path of up to %u bytes", MAX_DIRECTORY);
 	if (options.working_set_kb && !options.module)
 		bad_usage("--working-set needs --module");
 	if (options.module && options.iterations > MAX_MODULE_ITERATIONS)
@@ -156,6 +164,9 @@ void options_parse(int argc, char **argv)
 			break;
 		case 'c':
 			options.cpu = parse_count("cpu", 0, CPU_SETSIZE - 1);
+			break;
+		case 'd':
+			options.directory = optarg;
 			break;
 		case 'm':
 			options.module = true;

@@ -21,6 +21,7 @@ struct options {
 	unsigned int working_set_kb;
 	long long loginuid;	/* -1: inherit */
 	int cpu;		/* -1: the last one allowed */
+	const char *directory;
 	const char *json;
 	const char *perf_control;
 	const char *perf_ack;

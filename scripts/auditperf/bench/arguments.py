@@ -1,12 +1,14 @@
 """Options that `bench` and `explain` share."""
 
 import argparse
+import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from auditperf import hostcheck, options
+from auditperf import hostcheck, options, rulefile
 from auditperf.bench.lineup import Builder
+from auditperf.errors import Error
 
 _UNSET_UID = 2**32 - 1
 
@@ -21,6 +23,17 @@ def whole(limit: int) -> Callable[[str], int]:
 
 
 login_uid = whole(_UNSET_UID - 1)
+
+
+def rule_set(path: Path) -> rulefile.RuleSet:
+    rules = rulefile.read(path)
+    for line in rules.lines:
+        if re.fullmatch(r"-[aA] ?(never,task|task,never)", line.text):
+            raise Error(
+                f"{line.place}: {line.text} turns syscall audit off for every task, "
+                "so no rule costs anything; remove it to measure the others"
+            )
+    return rules
 
 
 def builder(args: argparse.Namespace) -> Builder:

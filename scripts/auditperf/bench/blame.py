@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from auditperf import rulefile, selftest
-from auditperf.bench.probes import SPARE_HARNESS, Probe
+from auditperf.bench.probes import MAKE_DIRECTORIES, SPARE_HARNESS, TIMEOUT, Probe
 from auditperf.guest.job import Job
 from auditperf.guest.machine import Machine
 from auditperf.kernel import Kernel
@@ -48,16 +48,18 @@ def firing(
     in_force = set(loaded)
     lines = [line for line in rules.lines if line in in_force]
     tagged = replace(rules, lines=tuple(_tagged(*pair) for pair in enumerate(lines)))
-    script = _SCRIPT
+    script = MAKE_DIRECTORIES + _SCRIPT
     for index, probe in enumerate(probes):
         script += f"{SPARE_HARNESS}blame /out/{index} {shlex.join(probe.arguments())}\n"
-    job = rulefile.under(tagged, Job(script, programs=[selftest.program()]))
+    job = rulefile.under(tagged, Job(script, programs=[selftest.program()], timeout=TIMEOUT))
     outcome = machine.cached(kernel, job)
 
     calls: dict[Line | None, list[str]] = {}
     for index, probe in enumerate(probes):
         call = probe.syscall + ("" if probe.loginuid is None else f" (auid {probe.loginuid})")
-        found = [lines[int(key.strip("@"))] for key in outcome.read(str(index)).split()]
+        call += " in a watched directory" * (probe.kind == "watched")
+        keys = outcome.read(str(index)).split()
+        found: list[Line | None] = [lines[int(key.strip("@"))] for key in keys]
         for line in found or [None]:
             calls.setdefault(line, []).append(call)
     return [

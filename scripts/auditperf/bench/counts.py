@@ -104,9 +104,17 @@ def matching(result: Result) -> list[Table]:
     ]
 
 
-def by_syscall(result: Result, case: str, step: str, loginuid: int | None) -> list[float | None]:
-    syscalls = result.distinct("syscall", case=case)
-    return [result.added(step, case, syscall, loginuid) for syscall in syscalls]
+def by_call(result: Result, case: str, step: str, loginuid: int | None) -> dict[str, float | None]:
+    """Added instructions, by the heading of their column."""
+    return {
+        syscall + suffix: result.added(step, case, syscall, loginuid, quantity)
+        for quantity, suffix in (("call", ""), ("watched", ", watched"))
+        for syscall in result.distinct("syscall", case=case, quantity=quantity)
+    }
+
+
+def calls(result: Result, case: str) -> list[str]:
+    return list(by_call(result, case, BASELINE, None))
 
 
 def quiet_title(result: Result) -> str:
@@ -115,6 +123,8 @@ def quiet_title(result: Result) -> str:
 
 def quiet_notes(result: Result) -> list[str]:
     notes = [_COUNTED, "open is openat and close; stat is newfstatat; enoent is one that fails."]
+    if result.select(quantity="watched"):
+        notes.append('The file is in /outside, but for "watched" under one more directory watch.')
     if any(not sample.runs for sample in result.samples):
         notes.append(f'"{FIRES}": the call emits a record, so it was not measured.')
     return notes
@@ -128,21 +138,20 @@ def rulesets(result: Result) -> list[Table]:
         for loginuid in result.distinct("loginuid", case=case):
             for step in _names(result):
                 head = [original, "unset" if loginuid is None else str(loginuid), step]
-                added = by_syscall(result, case, step, loginuid)
+                added = by_call(result, case, step, loginuid)
                 if case == original:
-                    plain.append([*head, *map(figure, added)])
+                    plain.append([*head, *map(figure, added.values())])
                 else:
-                    syscalls = result.distinct("syscall", case=case)
-                    before = [result.added(step, original, name, loginuid) for name in syscalls]
-                    crowded.append([*head, *map(_growth, added, before)])
+                    before = by_call(result, original, step, loginuid)
+                    crowded.append([*head, *(_growth(added[call], before[call]) for call in added)])
 
     head = ["rules", "login uid", "step"]
-    columns = head + result.distinct("syscall")
+    columns = head + calls(result, cases[0])
     found = [Table(quiet_title(result), columns, plain, quiet_notes(result), text_columns=3)]
     if crowded:
         more = f"{suites.WATCHES:,} more"
         title = f"With {more} file watches, half on missing files, and {more} directory watches"
-        columns = head + result.distinct("syscall", case=cases[-1])
+        columns = head + calls(result, cases[-1])
         note = "In brackets: against the same kernel without them."
         found.append(Table(title, columns, crowded, [note], text_columns=3))
     return found

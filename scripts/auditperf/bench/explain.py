@@ -54,7 +54,8 @@ def inspect(kernel: Kernel, rules: RuleSet, syscalls: Sequence[str]) -> Layout:
         for name in names
     )
     tools = [probes.helper("list_rules"), programs.find("ausyscall")]
-    outcome = ICOUNT.machine.cached(kernel, rulefile.equip(Job(script, programs=tools), rules))
+    job = rulefile.equip(Job(script, programs=tools, timeout=probes.TIMEOUT), rules)
+    outcome = ICOUNT.machine.cached(kernel, job)
     numbers = dict(zip(names, outcome.read().splitlines(), strict=True))
     if unknown := [name for name, number in numbers.items() if not number.isdecimal()]:
         raise Error(f"auditctl knows no x86-64 syscall called {unknown[0]!r}")
@@ -138,10 +139,10 @@ def cost_table(result: Result, without: Result | None) -> Table:
         [
             label,
             "unset" if loginuid is None else str(loginuid),
-            *map(counts.figure, counts.by_syscall(run, run.samples[0].case, step, loginuid)),
+            *map(counts.figure, counts.by_call(run, run.samples[0].case, step, loginuid).values()),
         ]
         for loginuid in result.distinct("loginuid")
         for run, step, label in kernels
     ]
-    columns = ["kernel", "login uid", *result.distinct("syscall")]
+    columns = ["kernel", "login uid", *counts.calls(result, result.samples[0].case)]
     return Table(counts.quiet_title(result), columns, grid, counts.quiet_notes(result), 2)

@@ -24,6 +24,7 @@ class Method:
     exact: bool = False
     module: bool = False
     memory_mb: int = 256
+    cmdline: tuple[str, ...] = ()
 
     def arguments(self, rules: int) -> list[str]:
         iterations = max(1, self.iterations * _FEW_RULES // max(rules, _FEW_RULES))
@@ -42,14 +43,15 @@ ICOUNT = Method(
     runs=25,
     exact=True,
 )
+# A timed run is far shorter than the host's time slice, so that few are preempted.
 KVM = Method(
     "kvm",
     "syscall ns",
     "the whole syscall, timed in a KVM guest",
     Qemu("kvm"),
     kconfig.BENCH,
-    iterations=10_000,
-    runs=25,
+    iterations=1000,
+    runs=51,
 )
 UML = Method(
     "uml",
@@ -57,10 +59,12 @@ UML = Method(
     "the entry and exit hooks alone, timed natively in User-Mode Linux (its config and flags)",
     Uml(),
     kconfig.UML,
-    iterations=10_000,
-    runs=25,
+    iterations=1000,
+    runs=51,
     module=True,
-    memory_mb=96,
+    memory_mb=160,
+    # Nothing uses the delay loop, and calibrating it takes much of a boot.
+    cmdline=("lpj=4000000",),
 )
 METHODS = {method.name: method for method in (ICOUNT, KVM, UML)}
 MODULE_SYSCALLS = ("getpid", "read")

@@ -4,7 +4,7 @@ import io
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.ticker import StrMethodFormatter
 
 from auditperf.bench import comparison, counts, suites
 from auditperf.bench.methods import METHODS
@@ -16,15 +16,15 @@ _COLOURS = {BASELINE: "#333333", CONTROL: "#333333", "tuning": "#0072b2", "index
 _OTHER_COLOURS = ("#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _MARKERS = "osD^vPX"
 _WHOLE = "{x:,.0f}"
-# Names come from users, so none is read as mathematics.
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
 def png(result: Result) -> bytes | None:
     draw = {"steps": _steps, "scaling": _scaling, "rulesets": _rulesets}.get(result.suite)
     if draw is None:
         return None
-    with matplotlib.rc_context(_STYLE):
+    # Names come from users, so none is read as mathematics.
+    with matplotlib.rc_context({"text.parse_math": False}):
+        matplotlib.rc("axes.spines", top=False, right=False)
         figure, image = Figure(layout="constrained", dpi=120), io.BytesIO()
         draw(figure, result)
         figure.savefig(image, format="png", metadata={"Software": None})
@@ -51,12 +51,12 @@ def _steps(figure: Figure, result: Result) -> None:
             axes.barh(y, median, color=_colour(result, row.name), alpha=1 if exact else 0.45)
             if not exact:
                 axes.plot(row.values, [y] * len(row.values), "|", color="black", markersize=7)
-            label = f"  {median:,.{0 if exact else 1}f}"
+            label = f"  {median:,.0f}" if exact else f"  median {median:,.1f}"
             axes.text(row.summary.max, y, label, va="center")
         axes.set_yticks(range(len(rows)), [printable(row.name) for row in rows])
         axes.invert_yaxis()
-        axes.margins(x=0.15)
-        how = "counted" if exact else f"median and each boot\n{result.host['cpu']}"
+        axes.margins(x=0.15 if exact else 0.3)
+        how = "counted" if exact else f"a mark for each boot\n{result.host['cpu']}"
         axes.set_xlabel(f"{METHODS[name].heading}, {how}")
 
 
@@ -79,7 +79,7 @@ def _scaling(figure: Figure, result: Result) -> None:
     axes.set_xticks(ticks, [f"{count:,}" for count in ticks])
     axes.set_yscale("log")
     axes.yaxis.set_major_formatter(StrMethodFormatter(_WHOLE))
-    axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.minorticks_off()
     axes.grid(axis="y", alpha=0.3)
     axes.set(title=counts.scaling_title(result), xlabel="rules", ylabel="instructions, counted")
     axes.legend(frameon=False)

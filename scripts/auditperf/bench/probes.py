@@ -18,7 +18,11 @@ from auditperf.rulefile import RuleSet
 # A task has its parent's pid while the task list is consulted. So no rule, not even one
 # for every syscall, records this shell's children, while their children are audited.
 SPARE_HARNESS = "auditctl -A never,task -F pid=$$ || exit\n"
-_TIMEOUT = 1200
+# Rule files often watch /tmp. The two names are as long as each other, so lookups cost the same.
+_OUTSIDE, _WATCHED = "/outside", "/watched"
+MAKE_DIRECTORIES = f"mkdir -p {_OUTSIDE} {_WATCHED}\n"
+_WATCH = f"always,exit -F dir={_WATCHED} -F perm=wa"
+TIMEOUT = 1200
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,14 @@ class Probe:
     context: bool = True
     extra: str = ""
     """One more rule, after the kselftest's."""
-    kind: Literal["quiet", "recorded", "load"] = "quiet"
+    kind: Literal["quiet", "watched", "recorded", "load"] = "quiet"
+    """A watched call is a quiet one on a file under one more directory watch."""
 
     def arguments(self) -> list[str]:
         loginuid = [] if self.loginuid is None else ["--loginuid", str(self.loginuid)]
-        return ["--syscall", self.syscall, *loginuid, *([] if self.context else ["--no-context"])]
+        context = [] if self.context else ["--no-context"]
+        directory = _WATCHED if self.kind == "watched" else _OUTSIDE
+        return ["--syscall", self.syscall, "--directory", directory, *loginuid, *context]
 
 
 @dataclass(frozen=True)
@@ -55,13 +62,14 @@ class Boot:
             script += _shell(probe, f"/out/{index}", method.arguments(size))
             if probe.extra:
                 tools.add(programs.find("auditctl"))
-            if probe.kind != "quiet":
+            if probe.kind in ("load", "recorded"):
                 tools.add(helper("timed_load" if probe.kind == "load" else "recorded_call"))
         job = Job(
-            f"set -e\n{SPARE_HARNESS if self.rules else ''}{script}",
+            f"set -e\n{MAKE_DIRECTORIES}{SPARE_HARNESS if self.rules else ''}{script}",
             programs=sorted(tools, key=lambda tool: tool.name),
+            cmdline=method.cmdline,
             memory_mb=method.memory_mb,
-            timeout=_TIMEOUT,
+            timeout=TIMEOUT,
         )
         return rulefile.under(self.rules, job) if self.rules else job
 
@@ -102,7 +110,10 @@ def _shell(probe: Probe, out: str, timing: list[str]) -> str:
     if probe.rules is None:
         # A rule that fires is a finding. Any other failure is an error.
         fired = f"grep -q 'a rule fired' {out}.log || {{ cat {out}.log >&2; exit 1; }}"
-        return f"{bench} --live 2>{out}.log || {fired}\n"
+        measure = f"{bench} --live 2>{out}.log || {fired}\n"
+        if probe.kind == "watched":
+            return f"auditctl -a {_WATCH}\n{measure}auditctl -d {_WATCH}\n"
+        return measure
     if probe.kind == "load":
         return f"timed_load {out}.load {probe.rules} {bench} --live\n"
     if not probe.extra:
@@ -115,15 +126,16 @@ def _shell(probe: Probe, out: str, timing: list[str]) -> str:
 def _read(
     probe: Probe, outcome: Outcome, name: str
 ) -> Iterator[tuple[str, list[float], dict[str, int]]]:
+    call = "watched" if probe.kind == "watched" else "call"
     if probe.kind == "recorded":
         yield "recorded", [float(run) for run in outcome.read(f"{name}.runs").split()], {}
     elif probe.rules is None and "a rule fired" in outcome.read(f"{name}.log"):
-        yield "call", [], {}
+        yield call, [], {}
     else:
         raw = json.loads(outcome.read(f"{name}.json"))
         pairs = zip(raw["ns"], raw["clock_ns"], strict=True)
         rules = {key: raw["rules"][key] for key in ("exit", "covering")}
-        yield "call", [(ns - clock) / raw["iterations"] for ns, clock in pairs], rules
+        yield call, [(ns - clock) / raw["iterations"] for ns, clock in pairs], rules
         if probe.kind == "load":
             for quantity, value in json.loads(outcome.read(f"{name}.load")).items():
                 yield quantity, [value], rules

@@ -57,8 +57,8 @@ def summary(result: Result) -> dict[str, object]:
         key = {name: getattr(sample, name) for name in ("step", "case", "syscall", "loginuid")}
         row = {**key, "context": sample.context, "quantity": sample.quantity}
         row["value"] = sample.value if sample.runs else None
-        if sample.context and sample.quantity == "call":
-            row["added"] = result.added(**key)
+        if sample.context and sample.quantity in ("call", "watched"):
+            row["added"] = result.added(**key, quantity=sample.quantity)
         rows.append(row)
     return {"format": samples.FORMAT, "suite": result.suite, "base": result.base, "rows": rows}
 

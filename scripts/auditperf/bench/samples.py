@@ -30,7 +30,7 @@ class Sample:
     loginuid: int | None
     context: bool
     quantity: str
-    """call (quiet), recorded (a call that emits), or load, delete or memory (of all rules)."""
+    """A quiet `call`, one on a `watched` file, a `recorded` one, or `load`, `delete`, `memory`."""
     runs: list[float]
     """Empty if a call that was to be quiet emitted a record."""
     rules: dict[str, int] = field(default_factory=dict)
@@ -78,10 +78,13 @@ class Result:
         """The values of one field of the samples, in the order taken."""
         return list(dict.fromkeys(getattr(sample, name) for sample in self.select(**wanted)))
 
-    def added(self, step: str, case: str, syscall: str, loginuid: int | None) -> float | None:
+    def added(
+        self, step: str, case: str, syscall: str, loginuid: int | None, quantity: str = "call"
+    ) -> float | None:
         """Instructions over a task with no audit context. None if the call emits a record."""
-        same = self.select(method="icount", step=step, syscall=syscall, quantity="call")
-        audited = [s for s in same if s.context and (s.case, s.loginuid) == (case, loginuid)]
+        same = self.select(method="icount", step=step, syscall=syscall)
+        wanted = (case, loginuid, quantity)
+        audited = [s for s in same if s.context and (s.case, s.loginuid, s.quantity) == wanted]
         bare = [s for s in same if not s.context]
         if not audited or not bare:
             raise Error(f"the result has no count of {syscall} on {step} with {case}")

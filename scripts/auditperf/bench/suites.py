@@ -99,6 +99,8 @@ def every_call(rules: RuleSet, syscalls: Sequence[str], loginuid: int | None = N
         for context, auid in ((False, None), (True, None), (True, uid))
         for syscall in syscalls
     ]
+    if "stat" in syscalls:
+        probes += (Probe(rules.name, None, "stat", auid, kind="watched") for auid in (None, uid))
     return Boot(probes, rules)
 
 

@@ -46,7 +46,8 @@ static long kernel_bytes(void)
 	if (!file)
 		err(1, "/proc/meminfo");
 	while (fgets(line, sizeof(line), file))
-		if (sscanf(line, "Slab: %ld", &kb) == 1 || sscanf(line, "VmallocUsed: %ld", &kb) == 1)
+		if (sscanf(line, "Slab: %ld", &kb) == 1 ||
+		    sscanf(line, "VmallocUsed: %ld", &kb) == 1)
 			total += kb;
 	fclose(file);
 	return total * 1024;

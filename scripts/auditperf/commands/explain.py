@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from auditperf import cache, options, rulefile, selftest, series, ui
+from auditperf import cache, options, selftest, series, ui
 from auditperf.bench import arguments, collect, explain, lineup, report, suites, table
 from auditperf.bench.methods import ICOUNT
 from auditperf.bench.samples import Result
@@ -44,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    rules = rulefile.read(args.file)
+    rules = arguments.rule_set(args.file)
     steps = lineup.choose(args.base, args.series or ["index"])
     builder = arguments.builder(args)
     stock = builder.build(series.BASELINE, ICOUNT.profile)

@@ -56,6 +56,8 @@ static void daemon_main(void)
 
 	setpgid(0, 0);
 	umask(0);
+	/* Before 5.16, a core dump kills every process that shares the memory. */
+	prctl(PR_SET_DUMPABLE, 0);
 	check(unshare(CLONE_NEWNS), "unshare");
 	check(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "making mounts private");
 	for (int fd = 3; fd < FIRST_PRIVATE_FD; fd++)

@@ -13,7 +13,7 @@
 #define BLOCK_BYTES	256
 
 /* Static, so addresses are the same on every boot and fit a 32-bit call. */
-static uint64_t arena[1 << 17];
+static __u64 arena[1 << 17];
 static size_t used;
 
 static void *allocate(size_t size)
@@ -74,11 +74,11 @@ static long parse_argument(char **text)
 	switch (**text) {
 	case '"':
 		string = quoted(text, "\"");
-		return (long)strcpy(allocate(strlen(string) + 1), string);
+		return (long)memcpy(allocate(strlen(string) + 1), string, strlen(string));
 	case '<':
 		address = allocate(sizeof(*address));
 		address->sun_family = AF_UNIX;
-		strncpy(address->sun_path, quoted(text, ">"), sizeof(address->sun_path) - 1);
+		memccpy(address->sun_path, quoted(text, ">"), 0, sizeof(address->sun_path) - 1);
 		return (long)address;
 	case '{':
 		return parse_block(text, 8, '}');

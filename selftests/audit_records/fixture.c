@@ -41,10 +41,10 @@ static const unsigned char code32[] = {
 	0xb8, 20, 0, 0, 0, 0xcd, 0x80, 0xb8, 252, 0, 0, 0, 0xcd, 0x80
 };
 
-#define PROGRAM(bits, machine)							\
+#define PROGRAM(bits, file_t, segment_t, machine)				\
 static const struct {								\
-	Elf##bits##_Ehdr file;							\
-	Elf##bits##_Phdr segment;						\
+	file_t file;								\
+	segment_t segment;							\
 } headers##bits = {								\
 	.file = {								\
 		.e_ident = { 0x7f, 'E', 'L', 'F', ELFCLASS##bits, 1, 1 },	\
@@ -52,9 +52,9 @@ static const struct {								\
 		.e_machine = machine,						\
 		.e_version = EV_CURRENT,					\
 		.e_entry = LOAD_ADDRESS + sizeof(headers##bits),		\
-		.e_phoff = sizeof(Elf##bits##_Ehdr),				\
-		.e_ehsize = sizeof(Elf##bits##_Ehdr),				\
-		.e_phentsize = sizeof(Elf##bits##_Phdr),			\
+		.e_phoff = sizeof(file_t),					\
+		.e_ehsize = sizeof(file_t),					\
+		.e_phentsize = sizeof(segment_t),				\
 		.e_phnum = 1,							\
 	},									\
 	.segment = {								\
@@ -66,8 +66,8 @@ static const struct {								\
 	},									\
 }
 
-PROGRAM(64, EM_X86_64);
-PROGRAM(32, EM_386);
+PROGRAM(64, Elf64_Ehdr, Elf64_Phdr, EM_X86_64);
+PROGRAM(32, Elf32_Ehdr, Elf32_Phdr, EM_386);
 
 static void write_program(const char *path, const void *headers, size_t size, const void *code)
 {
@@ -104,7 +104,7 @@ void fixture_create(bool labels)
 	write_program("bin/b32", &headers32, sizeof(headers32), code32);
 }
 
-/* Create whatever is missing of path: a directory if it ends in /, else a program. */
+/* Unless path exists, create it as a program, with the directories above it. */
 void fixture_make(char *path)
 {
 	unescape(path);

@@ -171,9 +171,7 @@ void log_begin(const char *title, bool keep)
 	started = now.tv_sec;
 	first_serial = last_marker;
 	keeping = keep;
-	/* If the kernel crashes, the transcript should say in which case. */
 	log_text("case", title);
-	log_flush();
 }
 
 void log_setup(int fd)

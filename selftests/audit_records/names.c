@@ -134,7 +134,6 @@ static const struct name constants[] = {
 	NAME(EBADF),
 	NAME(EEXIST),
 	NAME(ENOENT),
-	NAME(ENOSYS),
 	NAME(EPERM),
 	{ }
 };

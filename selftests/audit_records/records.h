@@ -111,9 +111,9 @@ void call_release_all(void);
 extern pid_t worker_pid;
 
 long raw_syscall(long nr, const long args[6]);
-#define RAW(nr, ...) raw_syscall(__NR_##nr, (const long[6]){ __VA_ARGS__ })
+#define RAW(nr, ...) raw_syscall(__NR_##nr, (const long[6]) { __VA_ARGS__ })
 
-pid_t spawn(pid_t pid, uint64_t flags, void *stack, size_t size, void (*run)(void));
+pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void));
 void worker_setup(void);
 void worker_start(void);
 void worker_run(struct call *calls, int count, bool block);

@@ -126,9 +126,9 @@ static size_t append_string(struct audit_rule_data *rule, int field, char *text)
 	return size;
 }
 
-static uint32_t parse_value(struct audit_rule_data *rule, int field, char *text)
+static __u32 parse_value(struct audit_rule_data *rule, int field, char *text)
 {
-	uint32_t bits = 0;
+	__u32 bits = 0;
 	struct stat st;
 
 	if (is_string(field))

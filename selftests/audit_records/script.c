@@ -163,7 +163,7 @@ static void do_trim(char *rest)
 static void do_equiv(char *rest)
 {
 	struct {
-		uint32_t sizes[2];
+		__u32 sizes[2];
 		char text[MAX_LINE + 2 * sizeof(ROOT)];
 	} request;
 	size_t used = 0;
@@ -353,9 +353,9 @@ static void run_body(char *body)
 	worker_start();
 	for (line_number = 1; body; line_number++) {
 		current_line = strsep(&body, "\n");
-		if (strlen(current_line) >= sizeof(line))
+		if (!memccpy(line, current_line, 0, sizeof(line)))
 			die("the line is too long");
-		run_line(strcpy(line, current_line));
+		run_line(line);
 	}
 	current_line = "the end of the case";
 	run_calls(false);

@@ -109,7 +109,7 @@ static void prepare(struct io_uring_sqe *sqe, const struct call *call)
 
 static void pull_trigger(void)
 {
-	static const uint64_t one = 1;
+	static const __u64 one = 1;
 
 	RAW(write, trigger, (long)&one, sizeof(one));
 	RAW(exit_group, 0);
@@ -122,12 +122,17 @@ static void pull_trigger(void)
  */
 static long call_linked(struct ring *ring, const struct io_uring_sqe *sqe)
 {
+	struct io_uring_sqe wait = {
+		.opcode = IORING_OP_POLL_ADD,
+		.flags = IOSQE_IO_LINK,
+		.poll_events = POLLIN,
+	};
 	static char stack[4096];
 	pid_t child;
 
 	trigger = move_away(RAW(eventfd2, 0));
-	push(ring, &(struct io_uring_sqe){ .opcode = IORING_OP_POLL_ADD, .flags = IOSQE_IO_LINK,
-					   .fd = trigger, .poll_events = POLLIN });
+	wait.fd = trigger;
+	push(ring, &wait);
 	push(ring, sqe);
 	RAW(io_uring_enter, ring->fd, 2);
 	child = spawn(CHILD_PID, CLONE_VM, stack, sizeof(stack), pull_trigger);

@@ -54,7 +54,7 @@ static long raw_syscall32(long nr, const long args[6])
 }
 
 /* Start a process in run(), with the given pid if that is free. */
-pid_t spawn(pid_t pid, uint64_t flags, void *stack, size_t size, void (*run)(void))
+pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void))
 {
 	static struct clone_args args;
 	static pid_t wanted;

@@ -7,7 +7,7 @@ from auditperf.verify import random_cases, runner
 from auditperf.verify.cases import Case
 from auditperf.verify.difference import Difference, Pair
 
-# A set averages about four. Far fewer would mean that the rules or the calls are not working.
+# A set averages about three. Far fewer would mean that the rules or the calls are not working.
 FEWEST_EVENTS_PER_SET = 1
 _SETS_FOR_AN_AVERAGE = 100
 

@@ -7,7 +7,7 @@ from auditperf.verify.cases import Case
 from auditperf.verify.random_rules import FILES, Rules
 
 SETS_PER_SEED = 5
-SEEDS_PER_BOOT = 200
+SEEDS_PER_BOOT = 400
 # The kernel never counts down for a rule that it removes itself, so after the first such removal
 # it never again behaves as with no rules. Each boot begins with seeds that cause none.
 _CALM_SEEDS = 40

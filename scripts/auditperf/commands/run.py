@@ -1,0 +1,62 @@
+"""Run a command, a directory of tests or a shell in a guest, and return its exit status.
+
+The guest has this machine's /usr, read-only, and a running auditd. Put -- before a command
+that has options.
+"""
+
+import argparse
+import math
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from auditperf import kconfig, kernel, options, rulefile, series
+from auditperf.errors import Error
+from auditperf.guest.qemu import Qemu
+from auditperf.userguest import attach, request
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_build(parser)
+    add = parser.add_argument
+    add("command", nargs="*", help="a command, or a directory whose executables are the tests")
+    add("--step", default="baseline", help="baseline, SERIES or SERIES/N (default: %(default)s)")
+    add("--profile", choices=("verify", "bench", "stress"), default="verify")
+    add("--dir", type=Path, help="copy this directory into the guest and start there")
+    add("--rules", type=Path, metavar="FILE", help="first load this file or rules.d")
+    add("--selinux", action="store_true", help="first load the scenarios' SELinux policy")
+    add("--out", type=Path, metavar="DIR", help="keep audit.log and the guest's /out here")
+    add("--cpus", type=options.positive, default=1, metavar="N")
+    add("--memory", type=options.positive, default=1024, metavar="MB")
+    add("--timeout", type=options.positive, metavar="SECONDS", help="(default: none)")
+    add("--kvm", action="store_true", help="use KVM instead of emulating")
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.profile == "bench" and (args.selinux or args.cpus > 1):
+        raise Error("the bench profile has one CPU and no SELinux; use --profile verify")
+    if args.out and args.out.exists() and (args.out.is_file() or any(args.out.iterdir())):
+        raise Error(f"{args.out} is in the way; --out needs a new or empty directory")
+    step = series.step(args.base, args.step)
+    rules = rulefile.read(args.rules) if args.rules else None
+    wanted = request.request(args.command, args.dir)
+    if wanted.interactive and not sys.stdin.isatty():
+        wanted = replace(wanted, script=sys.stdin.buffer.read().decode(errors="surrogateescape"))
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)
+
+    profile = options.profile(args, kconfig.PROFILES[args.profile])
+    built = kernel.build(options.source(args), step, profile)
+    job = request.job(built, wanted, rules, selinux=args.selinux)
+    job = replace(job, cpus=args.cpus, memory_mb=args.memory, timeout=args.timeout or math.inf)
+    machine = Qemu("kvm" if args.kvm else "tcg")
+    outcome = attach.run(machine, built, job, interactive=wanted.interactive)
+
+    if rules:
+        rulefile.loaded(rules, outcome).warn()
+    status = outcome.status
+    if args.out:
+        shutil.copytree(outcome.out, args.out, symlinks=True, dirs_exist_ok=True)
+    shutil.rmtree(outcome.path)
+    return status

@@ -1,0 +1,73 @@
+"""Boots a guest with the user attached: to its output as it comes, or to a terminal in it."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from auditperf import proc
+from auditperf.errors import Error
+from auditperf.guest.job import Job, Outcome
+from auditperf.guest.machine import judge
+from auditperf.guest.qemu import Qemu
+from auditperf.kernel import Kernel
+
+_SHARE = (
+    "-virtfs",
+    "local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap",
+)
+# With signal=off, Ctrl-C goes to the guest's shell.
+_TERMINAL = ("-chardev", "stdio,id=user,signal=off", "-serial", "chardev:user")
+_POLL_SECONDS = 0.1
+
+
+@contextmanager
+def _on_terminal(command: list[str], directory: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    command[command.index("stdio")] = "file:console.log"
+    with subprocess.Popen([*command, *_TERMINAL], cwd=directory) as guest:
+        try:
+            yield guest
+        finally:
+            guest.terminate()
+
+
+@contextmanager
+def _in_background(command: list[str], directory: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    console = directory / "console.log"
+    with console.open("wb") as log, proc.spawn(command, log, cwd=directory) as guest:
+        yield guest
+
+
+def _follow(guest: "subprocess.Popen[bytes]", out: Path, timeout: float) -> bool:
+    """Copy the job's output to ours until the guest stops. Returns whether it did so in time."""
+    deadline = time.monotonic() + timeout
+    with (out / "stdout").open("rb") as stdout, (out / "stderr").open("rb") as stderr:
+        while True:
+            stopped = guest.poll() is not None
+            for source, target in ((stdout, sys.stdout), (stderr, sys.stderr)):
+                target.buffer.write(source.read())
+                target.flush()
+            if stopped or time.monotonic() > deadline:
+                return stopped
+            time.sleep(_POLL_SECONDS)
+
+
+def run(machine: Qemu, kernel: Kernel, job: Job, *, interactive: bool) -> Outcome:
+    machine = replace(machine, arguments=(*machine.arguments, *_SHARE))
+    outcome = Outcome(machine.prepare(job))
+    start = _on_terminal if interactive else _in_background
+    try:
+        for name in ("stdout", "stderr"):
+            (outcome.out / name).touch()
+        with start(machine.command(kernel, job), outcome.path) as guest:
+            finished = _follow(guest, outcome.out, job.timeout)
+    finally:
+        (outcome.path / "initrd").unlink()
+    judge(outcome, kernel, job, hung=not finished)
+    if not (outcome.out / "started").exists():
+        cause = proc.cause(outcome.read("stderr"))
+        raise Error(f"guest {kernel.label} could not be set up: {cause}", outcome.out / "stderr")
+    return outcome

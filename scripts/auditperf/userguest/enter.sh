@@ -1,0 +1,38 @@
+#!/bin/sh
+# In a guest, in a mount namespace of its own: put the host's /usr in place,
+# start auditd, and run /opt/auditperf/command.
+set -e
+tools=/opt/auditperf
+mkdir -p "$tools/busybox" /dev/pts /dev/shm /var/log/audit /var/tmp /test
+cp /bin/busybox "$tools/busybox"
+"$tools/busybox/busybox" --install -s "$tools/busybox"
+
+# The share is about to hide these.
+mv /usr/local/bin/* "$tools/bin"
+[ ! -d /usr/lib ] || cp -a /usr/lib/. /lib
+export PATH="$tools/bin:$tools/busybox"
+mount -t 9p -o trans=virtio,version=9p2000.L,msize=262144,cache=loose,ro usr /usr
+[ ! -e /usr/bin/sh ] || mount --bind /usr/bin /bin
+ln -s /usr/lib/* /lib 2>/dev/null || true
+ln -s /usr/sbin /usr/lib32 / 2>/dev/null || true
+ln -s /run /var/run
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+mount -t devpts devpts /dev/pts 2>/dev/null || true
+ip link set lo up
+hostname guest
+
+service auditd start
+sh "$tools/prepare"
+touch /out/started
+
+set +e
+cd /test || exit
+PATH="$tools/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:$tools/busybox" \
+	/bin/sh "$tools/command"
+status=$?
+service auditd stop
+cp /var/log/audit/audit.log* /out
+exit "$status"

@@ -1,0 +1,87 @@
+"""Turns what the user wants to run into a job."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from auditperf import rulefile
+from auditperf.errors import Error
+from auditperf.guest import programs
+from auditperf.guest.job import Job
+from auditperf.kernel import Kernel
+from auditperf.rulefile import RuleSet
+from auditperf.verify import runner
+
+_HERE = Path(__file__).parent
+_TOOLS = "/opt/auditperf"
+_PROGRAMS = ("auditd", "auditctl", "ausearch", "aureport")
+# The console is the first serial port, and the user's terminal the second.
+SHELL = """\
+export TERM=vt100 SHELL="$(command -v bash || command -v sh)"
+exec setsid sh -c 'exec "$SHELL" -i <>/dev/ttyS1 >&0 2>&0'
+"""
+_EACH_TEST = """\
+status=0
+for test in {tests}; do
+	"./$test"
+	result=$?
+	echo "$test: exit status $result" >&2
+	[ "$status" != 0 ] || status=$result
+done
+exit "$status"
+"""
+
+
+@dataclass(frozen=True)
+class Request:
+    script: str
+    files: dict[str, Path]
+    """What to copy, by its path in the guest."""
+
+    @property
+    def interactive(self) -> bool:
+        return self.script == SHELL
+
+
+def request(command: Sequence[str], directory: Path | None) -> Request:
+    """A command, a program or a directory of tests on the host, or with none of them a shell."""
+    if directory and not directory.is_dir():
+        raise Error(f"{directory}: no such directory")
+    files = {"/test": directory} if directory else {}
+    if not command:
+        return Request(SHELL, files)
+    first = Path(command[0])
+    if not directory and len(command) == 1 and first.is_dir():
+        tests = sorted(p.name for p in first.iterdir() if p.is_file() and os.access(p, os.X_OK))
+        if not tests:
+            raise Error(f"{first} has no executable file; to run a command in it, use --dir")
+        return Request(_EACH_TEST.format(tests=shlex.join(tests)), {"/test": first})
+    if not directory and "/" in command[0] and not first.resolve().is_relative_to("/usr"):
+        if not first.is_file():
+            raise Error(f"{first}: no such program")
+        files, command = {f"/test/{first.name}": first}, [f"./{first.name}", *command[1:]]
+    return Request(f"exec {shlex.join(command)}\n", files)
+
+
+def job(kernel: Kernel, wanted: Request, rules: RuleSet | None, *, selinux: bool) -> Job:
+    files: dict[str, Path | bytes] = {
+        f"{_TOOLS}/enter.sh": _HERE / "enter.sh",
+        f"{_TOOLS}/bin/service": _HERE / "service.sh",
+        f"{_TOOLS}/prepare": (rulefile.LOAD if rules else "").encode(),
+        f"{_TOOLS}/command": wanted.script.encode(errors="surrogateescape"),
+        "/etc/audit/auditd.conf": _HERE / "auditd.conf",
+        **wanted.files,
+    }
+    if (alternatives := Path("/etc/alternatives")).is_dir():
+        files[str(alternatives)] = alternatives
+    if (module := kernel.path / "audit_benchmark.ko").exists():
+        files["/audit_benchmark.ko"] = module
+    script = f"chmod +x {_TOOLS}/bin/service\nexec unshare -m sh {_TOOLS}/enter.sh </dev/null\n"
+    if selinux:
+        files["/policy"] = runner.policy()
+        script = runner.LOAD_POLICY + script
+    tools = [programs.find(name, "auditd") for name in _PROGRAMS]
+    plain = Job(script, files, tools, cmdline=("audit=1", "audit_backlog_limit=8192"))
+    return replace(rulefile.equip(plain, rules) if rules else plain, check=False)

@@ -1,0 +1,175 @@
+"""verify and its kselftest, in guests."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from auditperf import cli, kconfig, kernel, series, sources
+from auditperf.guest import programs
+from auditperf.verify import cases, compare, random_cases, runner
+from auditperf.verify.cases import Case
+from auditperf.verify.difference import Pair
+
+pytestmark = pytest.mark.guest
+WRONG = Path(__file__).with_name("wrong")
+
+
+@pytest.fixture(scope="module")
+def baseline():
+    return kernel.build(sources.get("5.10"), series.BASELINE, kconfig.VERIFY)
+
+
+@pytest.mark.parametrize("name", ["tuning", "index"])
+def test_a_series_changes_no_record(name, tmp_path):
+    out = tmp_path / "summary.json"
+    assert cli.main(["verify", "--base", "5.10", "--series", name, "--out", str(out)]) == 0
+    scenarios, random = json.loads(out.read_text())["results"]
+    assert scenarios["patched"]["build"] != scenarios["unpatched"]["build"]
+    assert set(scenarios["skipped"].values()) == {"io_uring_audit"}
+    assert random["rule_sets"] == 500
+    assert random["events"] > 1000
+
+
+HOSTS = """\
+state() { auditctl -s | grep -v '^backlog \\|^lost'; auditctl -l; ls /run; cat /proc/sysvipc/msg; }
+try() {
+	name=$1
+	shift
+	state >/out/$name.before
+	"$@" >/out/$name 2>&1
+	echo "status $?" >>/out/$name
+	state >/out/$name.after
+}
+auditctl -b 77 -r 9 -f 0 >/dev/null
+try free audit_records /scenarios
+try wrong audit_records /wrong
+try broken audit_records /broken
+try killed sh -c 'audit_records /endless & until auditctl -l | grep -q getpid; do :; done
+	kill $!; wait $!'
+auditctl -a always,exit -F arch=b64 -S swapoff
+try rules audit_records /scenarios
+auditctl -D >/dev/null
+auditctl -r 0 >/dev/null
+audit_records /idle >/dev/null &
+until [ -e /proc/30000 ]; do :; done
+try daemon audit_records /scenarios
+kill $!
+wait
+insmod /audit_benchmark.ko loops=10 runs=2
+cat /sys/kernel/debug/audit_benchmark/run >/out/module
+"""
+RULE = "-a always,exit -S getpid -F key=k"
+WRONG_EXPECTATIONS = (
+    "nothing",
+    "SYSCALL",
+    "SYSCALL SYSCALL",
+    "SYSCALL ; SYSCALL ; SYSCALL",
+    "SYSCALL ; SYSCALL[key=other]",
+    "SYSCALL ; SYSCALL[!key=]",
+)
+
+
+@pytest.fixture(scope="module")
+def hosts(baseline):
+    """The kselftest as it would run on a host, in each state that a host can be in."""
+    wrong = [
+        Case(text, (RULE, "getpid", "getpid", f"expect {text}")) for text in WRONG_EXPECTATIONS
+    ]
+    job = runner.job(baseline, [])
+    files = {
+        "/scenarios": cases.SELFTEST / "scenarios",
+        "/wrong": cases.script(wrong).encode(),
+        "/broken": f"case x\n{RULE}\nnonsense 1\n".encode(),
+        "/endless": f"case x\n{RULE}\n34\n".encode(),
+        "/idle": b"case x\n34\n",
+    }
+    tools = [*job.programs, programs.find("auditctl")]
+    job = replace(job, script=HOSTS, files=dict(job.files) | files, programs=tools, timeout=300)
+    return runner.MACHINE.cached(baseline, job)
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "text"),
+    [
+        ("free", 0, "# SKIP needs disposable"),
+        ("wrong", 1, "not ok 1"),
+        ("broken", 1, "unknown syscall 'nonsense'"),
+        ("killed", 1, "TAP version"),
+        ("rules", 4, "SKIP audit rules are loaded"),
+        ("daemon", 4, "SKIP an audit daemon is running"),
+    ],
+)
+def test_the_kselftest_leaves_a_host_as_it_was(hosts, name, status, text):
+    assert text in hosts.read(name)
+    assert hosts.read(name).endswith(f"status {status}\n")
+    assert hosts.read(f"{name}.before") == hosts.read(f"{name}.after")
+
+
+def test_most_scenarios_run_on_a_host(hosts):
+    assert len(re.findall(r"^ok [^#\n]*$", hosts.read("free"), re.M)) >= 20
+
+
+def test_each_wrong_expectation_fails(hosts):
+    assert hosts.read("wrong").count("\nnot ok") == len(WRONG_EXPECTATIONS)
+
+
+def test_the_benchmark_works_as_a_module(hosts):
+    header, *runs = hosts.read("module").splitlines()
+    assert "nr=39" in header
+    assert len(runs) == 2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("part", ["scenarios", "random"])
+@pytest.mark.parametrize("name", sorted(path.name for path in WRONG.iterdir()))
+def test_a_wrong_change_is_caught(name, part):
+    steps = (series.BASELINE, series.step("5.10", str(WRONG / name)))
+    pair = Pair(*(kernel.build(sources.get("5.10"), step, kconfig.VERIFY) for step in steps))
+    if part == "scenarios":
+        tally = compare.compare(pair, [[c for c in cases.scenarios() if not cases.is_slow(c)]])
+    else:
+        tally = compare.compare_random(pair, [range(100), *random_cases.boots(range(400))])
+    assert tally.difference
+    print(f"caught in case {tally.difference.origin}")
+
+
+@pytest.mark.long
+def test_a_difference_is_shrunk_and_can_be_replayed(tmp_path, capsys):
+    command = ["verify", "--series", str(WRONG / "arch-operator-ignored")]
+    out = tmp_path / "summary.json"
+    assert cli.main([*command, "--parts", "random", "--out", str(out)]) == 1
+    printed = capsys.readouterr().out
+    summary = json.loads(out.read_text())
+    (case,) = cases.parse(summary["results"][0]["difference"])
+    assert not summary["passed"]
+    assert len(case.lines) <= 4
+    assert any("arch!=" in line and line in printed for line in case.lines)
+    script = Path(printed.rpartition("--replay ")[2].strip())
+    assert cli.main(["verify", "--series", "tuning", "--replay", str(script)]) == 0
+    print(printed)
+
+
+@pytest.mark.long
+def test_a_rule_file_is_compared(tmp_path, capsys):
+    rules = tmp_path / "site.rules"
+    rules.write_text(
+        "-a never,exit -F arch=b64 -S all -F exe=/usr/sbin/quiet\n"
+        "-w /etc/shadow -p wa -k identity\n"
+        "-w /etc/ssh/ -p r -k ssh\n"
+        "-a always,exit -F arch=b32 -S mount,adjtimex -F auid>=1000 -F auid!=unset\n"
+        "-a always,exit -F arch=b64 -S all -F exit=-EBADF\n"
+    )
+    command = ["verify", "--rules", str(rules), "--parts", "scenarios"]
+    assert cli.main([*command, "--series", "index"]) == 0
+    events = re.search(r"rule file: ok: 2 cases, (\d+) events", capsys.readouterr().out)
+    assert int(events[1]) > 20
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("base", sources.bases())
+@pytest.mark.parametrize("name", ["tuning", "index"])
+def test_the_long_run_finds_no_difference(base, name):
+    assert cli.main(["verify", "--base", base, "--series", name, "--long"]) == 0

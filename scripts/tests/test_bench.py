@@ -1,0 +1,232 @@
+"""Reports, stored samples, options and resuming. No kernel is built or booted."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from auditperf import cache, cli
+from auditperf.bench import collect, lineup, methods, samples, suites
+from auditperf.bench.probes import Boot
+from auditperf.bench.samples import Result, RuleFile, Sample, StepInfo
+from auditperf.bench.table import Table
+from auditperf.guest.job import Job, Outcome
+from auditperf.guest.machine import Machine
+
+HOSTILE = "[red]$\\frac$|<b>*.rules"
+QUIET = Sample("icount", "baseline", 0, "2001-01-01", "37 rules", "getpid", None, True, "call", [])
+
+
+def sample(step, value, **changes):
+    runs = [] if value is None else [value, value, 9 * value]
+    return replace(QUIET, step=step, runs=runs, **{"rules": {"exit": 37, "covering": 5}} | changes)
+
+
+def result(suite, steps, taken, rule_files=()):
+    kernel = {"version": "5.10.1", "origin": "a test", "compiler": "cc 1"}
+    host = {"cpu": "Test CPU", "cpus": 2, "virtual": False}
+    infos = [StepInfo("baseline", "", ""), *(StepInfo(n, "a title", p) for n, p in steps.items())]
+    return Result(suite, "5.10", "", host, [kernel], infos, ["A note."], list(rule_files), taken)
+
+
+def steps_result(control=0):
+    values = {"baseline": 1500, "tuning/1": 1100, "tuning/2": 1100, "index/7": 400}
+    references = [
+        sample("baseline", 200, case=suites.NO_CONTEXT, context=False),
+        sample("baseline", 300, case=suites.ZERO_RULES),
+    ]
+    counted = [*(sample(*pair) for pair in values.items()), *references]
+    timed = [
+        replace(each, method="uml", boot=boot, runs=[each.value / 10 + boot])
+        for boot in range(6)
+        for each in [*counted, sample(samples.CONTROL, 1500 + control)]
+    ]
+    steps = {"tuning/1": "baseline", "tuning/2": "tuning/1", "index/7": "index/6"}
+    return result("steps", steps, counted + timed)
+
+
+def report(tmp_path, run):
+    assert cli.main(["report", str(samples.save(run, tmp_path).parent)]) == 0
+    return (tmp_path / f"{run.suite}.md").read_text()
+
+
+def test_steps_report(tmp_path):
+    text = report(tmp_path, steps_result())
+    for row in (
+        "| baseline | 1,500 | 1,500 | 1,500 | 1,500 | 1 | 1,300 |  |  | 1,639 |",
+        "| 1 | 900 | -400 (-26.7%) | no change |  |",
+        "| index/7 | 400 | 400 | 400 | 400 | 1 | 200 | -1,100 (-73.3%) |  |  |",
+        "| tuning/2 | 110.0 | 112.5 | 112.5 | 115.0 | 6 | 90.0 | -40.0 (-26.2%) [-43.0, -37.0] "
+        "| no measurable change [-3.0, +3.0] |",
+        "tuning/1, adds 4.5 times as much as index/7",
+        "- A note.",
+    ):
+        assert row in text
+    assert "control differs" not in text
+    rows = json.loads((tmp_path / "steps.json").read_text())["rows"]
+    assert [row["added"] for row in rows[:6]] == [0, 100, 1300, 900, 900, 200]
+    assert (tmp_path / "steps.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_control_that_moves_is_flagged(tmp_path):
+    assert "control differs" in report(tmp_path, steps_result(control=100))
+
+
+def test_scaling_report(tmp_path):
+    taken = []
+    for step, slope, load in (("baseline", 8, 5000), ("index/7", 0, 6000)):
+        taken.append(sample(step, 200, case="0 rules", context=False))
+        for count in (100, 0):
+            own = {"case": f"{count} rules", "rules": {"exit": count}}
+            taken.append(sample(step, 300 + slope * count, **own))
+            for quantity in ("load", "delete", "memory") if count else ():
+                taken.append(sample(step, load, quantity=quantity, **own))
+    text = report(tmp_path, result("scaling", {"index/7": "index/6"}, taken))
+    assert "| 0 | 100 | 100 |\n| 100 | 900 | 100 |" in text
+    assert "| instructions for both | 100 | 120 (+20.0%) |" in text
+
+
+def test_rulesets_report_marks_calls_that_fire_and_keeps_names_as_text(tmp_path, capsys):
+    taken = [
+        sample("baseline", value, case=case, syscall=syscall, context=context)
+        for case, syscall, context, value in [
+            (HOSTILE, "stat", False, 1000),
+            (HOSTILE, "stat", True, 1500),
+            (HOSTILE, "open", False, 2000),
+            (HOSTILE, "open", True, None),
+            (HOSTILE + suites.CROWDED, "stat", False, 1010),
+            (HOSTILE + suites.CROWDED, "stat", True, 1560),
+        ]
+    ]
+    file = RuleFile(HOSTILE, "", 2, ["x:3: bad: \x1b[31m"], [], ["x:1: fires on open: -w /"])
+    text = report(tmp_path, result("rulesets", {}, taken, [file]))
+    assert r"| [red]\$\\frac\$\|\<b>\*.rules | unset | baseline | 500 | fires |" in text
+    assert "| 550 (+10.0%) |" in text
+    assert "x:1: fires on open" in text
+    shown = capsys.readouterr().out
+    assert HOSTILE in shown
+    assert r"Not loaded: x:3: bad: \x1b[31m" in shown
+
+
+def test_markdown_table():
+    text = Table("T", ["name", "n"], [["audit_x _y_", "1"]], ["[a](b)"]).markdown()
+    assert text == "## T\n\n| name | n |\n| --- | ---: |\n| audit_x \\_y\\_ | 1 |\n\n- [a\\](b)\n"
+
+
+def test_samples_survive_storage(tmp_path):
+    assert samples.load(samples.save(steps_result(), tmp_path)) == steps_result()
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text.replace('"format": 1', '"format": 2'), "is in format 2"),
+        (lambda text: text[: len(text) // 2], "does not hold the samples"),
+        (lambda text: "[]", "does not hold the samples"),
+        (lambda text: text.replace('"step": "index/7"', '"step": "x"'), "incomplete"),
+    ],
+)
+def test_damaged_samples_give_no_report(tmp_path, capsys, damage, cause):
+    path = samples.save(steps_result(), tmp_path)
+    path.write_text(damage(path.read_text()))
+    assert cli.main(["report", str(path)]) == 1
+    assert cause in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--rules /no/such", "no such rule file"),
+        ("--rules a b", "--suite rulesets takes several"),
+        ("--rules a --rule-count 5", "not both"),
+        ("--suite scaling --boots 3", "--boots is for --suite steps"),
+        ("--method uml --syscall stat", "only getpid and read"),
+        ("--series nope", "no series 'nope'"),
+        ("--series tuning/9", "no step tuning/9"),
+    ],
+)
+def test_bad_options_stop_before_any_build(capsys, options, cause):
+    assert cli.main(["bench", *options.split()]) == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_rules_that_turn_audit_off_are_refused_by_line(tmp_path, capsys):
+    (tmp_path / "a.rules").write_text("-D\n-a task,never\n-w /etc\n")
+    assert cli.main(["explain", str(tmp_path)]) == 1
+    assert "a.rules:2: -a task,never turns syscall audit off" in capsys.readouterr().err
+
+
+def test_only_short_series_are_measured_patch_by_patch():
+    def names(*arguments):
+        return [step.name for step in lineup.choose("5.10", *arguments).steps]
+
+    assert names(["tuning"], 3) == ["baseline", "tuning/1", "tuning/2", "tuning/3"]
+    assert names(["tuning"], 2) == ["baseline", "tuning/3"]
+    assert names(["tuning/2", "baseline", "tuning/2"], 3) == ["baseline", "tuning/2"]
+
+
+class CountingMachine(Machine):
+    """Boots nothing, but caches as the real ones do."""
+
+    def __init__(self):
+        self.booted, self.interrupt_at = [], None
+
+    def command(self, kernel, job):
+        return []
+
+    def script(self, directory):
+        return ""
+
+    def run(self, kernel, job):
+        if len(self.booted) == self.interrupt_at:
+            self.interrupt_at = None
+            raise KeyboardInterrupt
+        self.booted.append(kernel.id)
+        outcome = Outcome(cache.area("runs") / "guest")
+        outcome.out.mkdir(parents=True)
+        (outcome.path / "console.log").touch()
+        return outcome
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
+    monkeypatch.setattr(Boot, "job", lambda *_: Job(""))
+    monkeypatch.setattr(Boot, "samples", lambda *_: [])
+    machine = CountingMachine()
+    builder = SimpleNamespace(
+        source=SimpleNamespace(base="5.10"),
+        build=lambda step, _: SimpleNamespace(id=step.name, label=step.name, describe=dict),
+    )
+
+    def run(exact, **options):
+        method = replace(methods.UML, machine=machine, exact=exact)
+        steps, before = lineup.choose("5.10", ["tuning"]), len(machine.booted)
+        collect.collect(
+            suites.steps(suites.Choices()), builder, steps, [method], boots=4, **options
+        )
+        return machine.booted[before:]
+
+    return machine, run
+
+
+def test_timings_interleave_and_resume_but_are_never_reused(fake, capsys):
+    machine, run = fake
+    first = run(exact=False)
+    rounds = [first[start : start + 3] for start in range(0, 12, 3)]
+    assert [sorted(each) for each in rounds] == [["baseline", "baseline", "tuning/3"]] * 4
+    assert len({tuple(each) for each in rounds}) > 1
+
+    for fresh, left in ((True, 12), (False, 7)):
+        machine.interrupt_at = len(machine.booted) + 5
+        with pytest.raises(KeyboardInterrupt):
+            run(exact=False)
+        assert len(run(exact=False, fresh=fresh)) == left
+    assert "timed boots are from an interrupted run" in capsys.readouterr().err
+
+
+def test_counts_are_reused_unless_fresh(fake):
+    _, run = fake
+    assert [len(run(exact=True, fresh=fresh)) for fresh in (False, False, True)] == [2, 0, 2]

@@ -1,0 +1,127 @@
+"""The counts that the series promise, taken through the commands on real kernels."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from auditperf import cli, sources
+from auditperf.bench import collect, lineup, methods, samples, suites
+
+pytestmark = pytest.mark.guest
+
+AWKWARD_RULES = """\
+-w / -p x
+-w /etc -p wa
+-w /out -p wa
+-w /tmp
+-a always,exit -F arch=b64 -S execve,recvfrom,sendmsg
+-a always,exit -F arch=b64 -S nosuchcall
+-a always,exit -F arch=b64 -S newfstatat -F exit=-ENOENT -k shared
+-A exit,always -F arch=b64 -S newfstatat -F success=0 -F auid=1000 -k shared
+-a always,exit -F arch=b64 -S newfstatat -F uid=chrony -k shared
+-w /srv/app/config -p wa
+-e 2
+"""
+
+
+def bench(directory, options, *more):
+    assert cli.main(["bench", "--out", str(directory), *options.split(), *more]) == 0
+    (path,) = directory.glob(f"*{samples.SUFFIX}")
+    return samples.load(path)
+
+
+def added(result, case, syscall="getpid", loginuid=None):
+    """On the last step."""
+    return result.added(result.steps[-1].name, case, syscall, loginuid)
+
+
+def test_tuning_saves_what_the_study_did_and_counts_repeat(tmp_path):
+    options = "--base 5.10 --series tuning/3 --method icount"
+    first, second = bench(tmp_path, options), bench(tmp_path, options, "--fresh")
+    assert first.added("baseline", "37 rules", "getpid", None) - added(first, "37 rules") >= 297
+    assert [s.value for s in first.samples] == [s.value for s in second.samples]
+    assert first.select(step="tuning/3", case="37 rules")[0].rules == {"exit": 37, "covering": 5}
+
+
+def test_the_module_runs_the_real_hooks_of_a_patched_kernel():
+    module = replace(methods.ICOUNT, module=True)
+    steps, builder = lineup.choose("5.10", ["tuning"]), lineup.Builder(sources.get("5.10"))
+    plan = suites.steps(suites.Choices())
+    hooks, whole = (collect.collect(plan, builder, steps, [m]) for m in (module, methods.ICOUNT))
+
+    def saving(result):
+        return result.added("baseline", "37 rules", "getpid", None) - added(result, "37 rules")
+
+    assert saving(hooks) == saving(whole) > 0
+    assert 0 < added(hooks, suites.ZERO_RULES) < added(hooks, "37 rules")
+
+
+def test_index_is_flat(tmp_path):
+    result = bench(tmp_path, "--base 7.3 --suite scaling --series index --rule-count 0 1 37 1000")
+    assert added(result, "37 rules") == added(result, "1,000 rules") <= 175
+    for case in ("0 rules", "1 rule"):
+        assert added(result, case) <= result.added("baseline", case, "getpid", None)
+    assert result.added("baseline", "1,000 rules", "getpid", None) > 5000
+    stock, index = (sample.value / 1000 for sample in result.select(quantity="memory"))
+    assert 0 < stock <= index < stock + 1024
+
+
+def test_index_does_not_notice_the_others_around_a_candidate(tmp_path):
+    result = bench(tmp_path, "--base 7.3 --suite matching --series index")
+    assert added(result, "after 1,000 others") <= 1.2 * added(result, "alone")
+    stock, index = result.select(quantity="recorded", case="after 37 others")
+    assert 5000 < index.value <= stock.value
+
+
+def test_index_on_the_stig_rules_of_the_auditd_package(tmp_path):
+    result = bench(tmp_path, "--base 7.3 --suite rulesets --series index")
+    stig = result.rule_files[0]
+    assert (stig.name, stig.rejected, stig.fires) == ("30-stig.rules", [], [])
+    for uid in (None, 1000):
+        for syscall, limit in {"getpid": 250, "read": 250, "stat": 750, "open": 1100}.items():
+            assert 0 < added(result, stig.name, syscall, uid) <= limit
+            assert result.added("baseline", stig.name, syscall, uid) > limit
+        for syscall in ("stat", "enoent"):
+            crowded = added(result, stig.name + suites.CROWDED, syscall, uid)
+            assert crowded <= 1.15 * added(result, stig.name, syscall, uid)
+
+
+@pytest.fixture
+def awkward(tmp_path):
+    path = tmp_path / "a.rules"
+    path.write_text(AWKWARD_RULES)
+    return str(path)
+
+
+def test_explain_accounts_for_every_line_and_not_for_the_harness(awkward, tmp_path):
+    page = tmp_path / "explained.md"
+    options = f"--base 7.3 --series baseline --syscall newfstatat --markdown {page}"
+    assert cli.main(["explain", awkward, *options.split()]) == 0
+    sections = page.read_text().split("## ")[1:]
+    overview, universal, chosen, costs, about = sections
+    assert "Lines that watch one file: a.rules:10\n" in overview
+    assert re.findall(r"a.rules:(\d+)", universal) == ["1", "2", "3", "4"]
+    assert re.findall(r"a.rules:(\d+)", chosen) == ["8", "7", "9"]
+    assert costs.count("| fires |") == 4
+    assert "Not loaded: a.rules:6: Syscall name unknown: nosuchcall" in about
+    assert re.findall(r"a.rules:(\d+): fires on (.*?):", about) == [
+        ("7", "enoent, enoent (auid 1000)"),
+        ("8", "enoent (auid 1000)"),
+    ]
+
+
+def test_steps_refuses_to_time_a_call_that_is_recorded(awkward, tmp_path, capsys):
+    options = f"--base 7.3 --series baseline --method icount --syscall enoent --out {tmp_path}"
+    assert cli.main(["bench", "--rules", awkward, *options.split()]) == 1
+    assert "a.rules:7: fires on enoent" in capsys.readouterr().err
+    assert not list(tmp_path.glob("steps*"))
+
+
+@pytest.mark.long
+def test_uml_times_every_step_and_the_control(awkward, tmp_path):
+    result = bench(tmp_path, "--series tuning/3 --method uml --boots 2 --rules", awkward)
+    for step in ("baseline", "tuning/3", samples.CONTROL):
+        taken = result.select(step=step, case="a.rules")
+        assert [len(sample.runs) for sample in taken] == [methods.UML.runs] * 2
+    assert result.distinct("step", case=suites.ZERO_RULES) == ["baseline"]

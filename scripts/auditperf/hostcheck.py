@@ -18,6 +18,7 @@ GROUPS = {
     "patch": "apply",
     "git": "edit, save and export",
     "config": "a distribution's kernel config",
+    "analyze": "analyze",
     "check": "check",
     "portability": "check --portability",
     "deb": "package --format deb",

@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    groups = [*_ALWAYS, *args.groups, *["dev", "check"] * args.dev]
+    groups = [*_ALWAYS, *args.groups, *["dev", "check", "analyze"] * args.dev]
     if "all" in groups:
         groups = list(hostcheck.GROUPS)
     if args.install:

@@ -105,7 +105,7 @@ class Repository:
     def format(self, into: Path, *options: str, sender: str | None = None) -> list[Path]:
         """Write the cover letter and the patches, and return them in that order."""
         stable = ("--zero-commit", "--no-signature", "--abbrev=7", "--no-renames", "--numbered")
-        arguments = (*stable, "--cover-letter", *options, "-o", into, f"{BASE_TAG}..HEAD")
+        arguments = (*stable, "--cover-letter", *options, "-o", str(into), f"{BASE_TAG}..HEAD")
         env = _ISOLATED | (identity("COMMITTER", *parseaddr(sender)) if sender else {})
         listing = run(self.path, "format-patch", *arguments, env=env)
         return [into / Path(line).name for line in listing.splitlines()]

@@ -67,8 +67,8 @@ def _complaints(tree: Path, path: Path, *options: str) -> list[str]:
 
     def fill(kept: Path) -> None:
         command: proc.Command = [
-            *("perl", script, "--strict", "--no-signoff", "--terse", "--show-types"),
-            *("--no-summary", "--color=never", f"--root={tree}", *options, path),
+            *("perl", str(script), "--strict", "--no-signoff", "--terse", "--show-types"),
+            *("--no-summary", "--color=never", f"--root={tree}", *options, str(path)),
         ]
         # There it keeps its index of the headers, and finds no settings that switch checks off.
         home = cache.area(f"checkpatch/home-{cache.digest(str(tree))}")

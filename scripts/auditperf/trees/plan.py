@@ -100,7 +100,7 @@ class _Attempt:
 def _attempt(files: Files, patch: Patch, fuzz: int, *options: str) -> _Attempt:
     command: proc.Command = [
         *("patch", "-p1", f"-F{fuzz}", "--force", "--no-backup-if-mismatch", "--reject-file=-"),
-        *(*options, "-i", patch.path),
+        *(*options, "-i", str(patch.path)),
     ]
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
@@ -210,7 +210,7 @@ def best(tree: Path, name: str, base: str | None = None, fuzz: int = DEFAULT_FUZ
         their_major, their_minor, *_ = _numbers(plan.base)
         return (
             len(plan.having(Status.CONFLICTS)) / len(plan.changes),
-            sum(len(change.details) for change in plan.changes),
+            sum(len(change.details) for change in plan.having(Status.APPLIES)),
             abs((their_major - major) * 20 + their_minor - minor),
         )
 

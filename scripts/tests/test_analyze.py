@@ -280,9 +280,9 @@ def test_samples_are_weighted_by_their_period(tmp_path):
     assert rows[:2] == [["walk", "150.0 (75.0%)"], [USER, "50.0 (25.0%)"]]
 
 
-@pytest.mark.parametrize("base", ["5.10", "7.3"])
-def test_committed_reports_follow_from_their_samples(base):
-    directory = data.ROOT / "results/analysis" / base
-    sections = build.sections(stored.load(directory))
-    body = document.markdown("", sections).partition("\n")[2]
-    assert (directory / "report.md").read_text().partition("\n")[2] == body
+def test_committed_reports_follow_from_their_samples():
+    raws = sorted(data.ROOT.glob(f"results/analysis/*/{stored.NAME}"))
+    assert raws
+    for raw in raws:
+        body = document.markdown("", build.sections(stored.load(raw))).partition("\n")[2]
+        assert raw.with_name("report.md").read_text().partition("\n")[2] == body

@@ -64,8 +64,10 @@ def _blocks(analysis: Analysis, compiler: str, codes: Mapping[str, Code]) -> Ite
 
     rows = []
     for info in analysis.steps[1:]:
-        old, new = codes[before(analysis, info.name)], codes[info.name]
-        rows.append([info.name, info.title, codegen.verdict(old, new), _changes(old, new)])
+        against = before(analysis, info.name)
+        old, new = codes[against], codes[info.name]
+        title = info.title if against == info.previous else "all patches up to this one"
+        rows.append([info.name, title, codegen.verdict(old, new), _changes(old, new)])
     if rows:
         columns = ["step", "patch", "effect", "functions changed (instructions)"]
         yield Table(f"What each patch does: {compiler}", columns, rows, text_columns=4)

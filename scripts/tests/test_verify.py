@@ -14,7 +14,7 @@ from auditperf.verify.difference import Pair
 
 EVENT = (
     b"case one\nfixture 0 14\nresult 2 0\n"
-    b'1 SYSCALL arch=c000003e syscall=4 pid=30000 key="k"\n'
+    b'1 SYSCALL arch=c000003e syscall=4 ppid=29999 pid=30000 key="k"\n'
     b'1 PATH item=0 name="d/f" inode=3 dev=00:0e mode=0100666\n'
     b'1 PATH item=1 name="/proc/self" inode=812 dev=00:05 mode=0120777\n'
     b"1 EOE \nlisted 1 7\n"
@@ -42,6 +42,7 @@ def test_only_inode_numbers_outside_the_fixture_may_differ():
         (b"inode=3", b"inode=4"),
         (b'key="k"', b"key=(null)"),
         (b"pid=30000", b"pid=30001"),
+        (b"ppid=29999", b"ppid=1"),
         (b"1 EOE", b"2 EOE"),
         (b"1 SYSCALL", b"1+1 SYSCALL"),
         (b"1 EOE \n", b""),
@@ -55,7 +56,7 @@ def test_anything_else_is_a_difference(old, new):
 
 def compared(monkeypatch, text, seeds):
     def run(kernel, batch, keep=False):
-        return runner.Run([one(text)] * len(batch), "# got nothing\nnot ok 1 one\n")
+        return runner.Run([one(text)] * len(batch), "# got nothing\nnot ok 1 one\n", Path())
 
     monkeypatch.setattr(runner, "run", run)
     return compare.compare_random(Pair(None, None), [seeds]).failure

@@ -48,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=options.positive,
         default=20,
         metavar="N",
-        help="how long the stress load lasts (default: %(default)s)",
+        help="the least time that the stress load lasts (default: %(default)s)",
     )
     add("--replay", type=options.existing_file, metavar="FILE", help="compare on this script only")
     add("--out", type=Path, metavar="FILE", help="write a summary as JSON")

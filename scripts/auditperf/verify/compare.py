@@ -33,13 +33,14 @@ def compare(pair: Pair, batches: Iterable[Sequence[Case]]) -> Tally:
     tally = Tally()
     for batch in batches:
         base = runner.run(pair.base, batch, keep=True)
-        patched = runner.run(pair.patched, batch)
+        patched = runner.run(pair.patched, batch, keep=True)
         for index, (ours, theirs) in enumerate(
             zip(base.transcripts, patched.transcripts, strict=True)
         ):
             title = batch[index].title
             if not ours.agrees(theirs):
-                tally.difference = Difference(title, batch[: index + 1], ours, theirs, "The case:")
+                script, kept = batch[: index + 1], (base.path, patched.path)
+                tally.difference = Difference(title, script, ours, theirs, kept=kept)
                 tally.failure = f"the records differ in case '{title}'"
                 return tally
             if ours.failed:

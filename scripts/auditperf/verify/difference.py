@@ -1,8 +1,9 @@
 """Reduces a disagreement between two kernels to a script, and explains it."""
 
 import difflib
+import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from auditperf import cache, ui
@@ -25,6 +26,8 @@ class Difference:
     base: Transcript
     patched: Transcript
     note: str = ""
+    kept: Sequence[Path] = ()
+    """The cached runs that showed it."""
 
     def save(self) -> Path:
         text = cases.script(self.script)
@@ -98,5 +101,6 @@ class Pair:
         note = "It needs the cases before it, which the saved script has. The last one:"
         if again := self.reproduce(found.origin, found.script, note):
             return again
-        note = "A second run did not show it, so it depends on timing. The case:"
-        return Difference(found.origin, found.script, found.base, found.patched, note)
+        for path in found.kept:
+            shutil.rmtree(path, ignore_errors=True)
+        return replace(found, note="A second run did not show it, so it depends on timing:")

@@ -57,6 +57,7 @@ class Run:
     transcripts: list[Transcript]
     report: str
     """The kselftest's own output."""
+    path: Path
 
 
 def job(kernel: Kernel, batch: Sequence[Case]) -> Job:
@@ -74,7 +75,7 @@ def _read(outcome: Outcome, batch: Sequence[Case]) -> Run:
     if len(transcripts) != len(batch):
         cause = proc.cause(outcome.read())
         raise Error(f"the guest ran {len(transcripts)} of {len(batch)} cases: {cause}", path)
-    return Run(transcripts, outcome.read())
+    return Run(transcripts, outcome.read(), outcome.path)
 
 
 def run(kernel: Kernel, batch: Sequence[Case], *, keep: bool = False) -> Run:

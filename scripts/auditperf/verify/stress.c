@@ -14,7 +14,10 @@
 #define CALLERS		2
 #define SLOTS		200
 #define LABELLED	100
-#define MOST_ALLOCATIONS 16
+/* kmemleak's own allocations count too. */
+#define MOST_ALLOCATIONS 24
+#define FEWEST_TURNS	3
+#define FEWEST_CALLS	50
 #define END_MARKER	"stress: end"
 
 /* As an argument, this marks a call that no rule may record. */
@@ -48,7 +51,7 @@ static const char * const passing[] = {
 
 static struct {
 	long made[KEYS];
-	long changes, removals, reloads, injected, dropped;
+	long changes, cycles, removals, reloads, injected, dropped;
 	int stop;
 } *shared;
 
@@ -185,6 +188,7 @@ static void churner(void)
 		/* 211 is a prime above SLOTS, so this visits each slot, out of order. */
 		for (int i = 0; i < loaded; i++)
 			unload(i * 211 % loaded);
+		count(&shared->cycles);
 	}
 }
 
@@ -241,9 +245,12 @@ static void failing_reload(void)
 	for (int i = 0; i < LABELLED; i++)
 		must(change(false, "-a always,exit -F a3=%d -F subj_type=kernel_t -F key=passing",
 			    0x5eed0000 + i), "adding a rule");
-	arm(allocations + LABELLED);
-	write_file("/sys/fs/selinux/load", policy, policy_size);
-	finish(true);
+	/* Not every failure matters: kmemleak has a reserve. */
+	for (int i = 0; i < 4 && audit_each_rule(control, NULL) == LABELLED; i++) {
+		arm(allocations + LABELLED + i);
+		write_file("/sys/fs/selinux/load", policy, policy_size);
+		finish(true);
+	}
 	fresh_rule();
 	shared->dropped = LABELLED - audit_each_rule(control, delete_rule);
 }
@@ -271,11 +278,37 @@ static bool all_succeed(void)
 
 static int seconds;
 
+/* The first rule may set up tables, so fail each of its allocations in turn. */
+static void failing_first_rule(void)
+{
+	for (int nth = 1; nth <= MOST_ALLOCATIONS; nth++) {
+		arm(nth);
+		change(false, "-a always,exit -S getuid -F key=passing");
+		finish(true);
+		change(false, "-d always,exit -S getuid -F key=passing");
+	}
+}
+
+/* On a slow or busy host, go on past the time until everything has happened. */
+static void await_enough(void)
+{
+	siginfo_t ended = { };
+
+	sleep(seconds);
+	while (!shared->cycles || shared->removals < FEWEST_TURNS ||
+	       shared->reloads < FEWEST_TURNS || shared->made[PLAIN] < FEWEST_CALLS) {
+		if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) || ended.si_pid)
+			return;
+		sleep(1);
+	}
+}
+
 static void director(void)
 {
 	size_t left;
 	bool good;
 
+	failing_first_rule();
 	for (size_t i = 0; i < ARRAY_SIZE(lasting); i++)
 		must(change(false, "-a %s", lasting[i]), lasting[i]);
 	for (int i = 0; i < CALLERS; i++)
@@ -283,7 +316,7 @@ static void director(void)
 	start(churner);
 	start(remover);
 	start(reloader);
-	sleep(seconds);
+	await_enough();
 	shared->stop = true;
 	good = all_succeed();
 	left = audit_each_rule(control, delete_rule);

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 # Pipes, sockets and /proc share one inode counter, which anything in the boot can move.
 _FOREIGN_INODE = re.compile(rb"\binode=\d+(?= dev=(\S+))")
+# The pids of the daemon, the worker and its child are fixed. That of the daemon's parent is not.
+_DAEMONS_PARENT = re.compile(rb" ppid=\d+(?= pid=29999 )")
 _FIXTURE_DEVICE = re.compile(rb"^fixture (\d+) (\d+)$", re.M)
 
 
@@ -39,6 +41,7 @@ class Transcript:
         found = _FIXTURE_DEVICE.search(self.text)
         fixture = b"%02x:%02x" % (int(found[1]), int(found[2])) if found else None
         text = _FOREIGN_INODE.sub(lambda m: m[0] if m[1] == fixture else b"inode=*", self.text)
+        text = _DAEMONS_PARENT.sub(b" ppid=*", text)
         return text.decode(errors="backslashreplace").split("\n")[1:-1]
 
     def agrees(self, other: "Transcript") -> bool:

@@ -11,9 +11,7 @@ git grep -lzE '^#!.*(/| )(ba)?sh\b|^# shellcheck shell=' -- ':!*.py' ':!*.md' ':
 	xargs -0 shellcheck --external-sources
 
 # C outside the patches, by the newest base's checkpatch.
-tree=$(python -P -c 'from auditperf import sources; print(sources.get(sources.bases()[-1]).path)')
-git ls-files -z "*.c" "*.h" | xargs -0 -n 8 -P "$(nproc)" \
-	"$tree/scripts/checkpatch.pl" --strict --root="$tree" --quiet --terse --show-types --file
+git ls-files -z '*.c' '*.h' | xargs -0 python -P scripts/checkpatch_files.py
 
 # The patches and the module: checkpatch, W=1 and sparse. Compiling the other bases after
 # every patch is left to `make test-long`.

@@ -1,4 +1,4 @@
-"""Finds the project's patches, configs, selftests and results, in a checkout or an installed wheel."""
+"""Finds the patches, configs, selftests and results, in a checkout or an installed wheel."""
 
 from pathlib import Path
 

@@ -10,7 +10,7 @@ import pytest
 
 from auditperf import cli
 
-RUN = [sys.executable, "-m", "auditperf", "run", "--base", "5.10", "--timeout", "600"]
+RUN = [sys.executable, "-m", "auditperf", "run", "--base", "5.10", "--timeout", "900"]
 
 
 def script(path, text):

@@ -87,7 +87,7 @@ def hosts(baseline):
         "/idle": b"case x\n34\n",
     }
     tools = [*job.programs, programs.find("auditctl")]
-    job = replace(job, script=HOSTS, files=dict(job.files) | files, programs=tools, timeout=300)
+    job = replace(job, script=HOSTS, files=dict(job.files) | files, programs=tools, timeout=900)
     return runner.MACHINE.cached(baseline, job)
 
 

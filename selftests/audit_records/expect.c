@@ -5,8 +5,8 @@
  *	AVC SYSCALL[key="k",!success=] CWD PATH ; SYSCALL OPENAT2?
  *
  * The pattern lists every record in order, and ; starts another event. In
- * brackets are texts that the record has or, after !, lacks. ? makes a record
- * optional. PROCTITLE, EOE and the worker's handoff are passed over.
+ * brackets are texts that the record has or, after !, lacks. TYPE? is an optional
+ * record. PROCTITLE, EOE and the worker's handoff are passed over.
  */
 #include "records.h"
 

@@ -39,10 +39,13 @@ class Difference:
         diff = difflib.unified_diff(
             self.base.lines(), self.patched.lines(), "unpatched", "patched", lineterm="", n=2
         )
+        lines = self.script[-1].lines
+        if all(map(cases.is_rule, lines)):
+            lines += ("# The only calls are the worker's own: it waits, then exits.",)
         return "\n".join(
             [
                 f"The kernels differ in case '{self.origin}'. {self.note}",
-                *_excerpt(self.script[-1].lines),
+                *_excerpt(lines),
                 "Its records:",
                 *_excerpt(list(diff)),
             ]

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Code whose counts follow from arithmetic. test_plugin.py has the sums. */
 
+#include <stdalign.h>
 #include <stdio.h>
 #include <x86intrin.h>
 
@@ -9,7 +10,7 @@
 #define REPEATS	5
 #define PAGE	4096
 
-static _Alignas(PAGE) char memory[64 * PAGE];
+static alignas(PAGE) char memory[64 * PAGE];
 
 /* Prints how far the TSC moved, which under -icount is in instructions. */
 #define WINDOW(name, count, stride, code) ({						\

@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"counts: boot every patch (default: only of a series of up to {_EACH_UP_TO})",
     )
     many("--syscall", choices=selftest.SYSCALLS, help="for counts (default: getpid stat)")
-    many("--compiler", metavar="CC", help="for code (default: that of --cc, and clang)")
+    many("--compiler", metavar="CC", help="for code (default: --cc, and the newest clang)")
     arguments.add(parser)
     parser.add_argument(
         "--boots",
@@ -64,6 +64,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _newest_clang() -> str:
+    """Debian 12's plain clang is 14, and Linux 7.3 refuses any before 17."""
+    return next(filter(shutil.which, (f"clang-{n}" for n in range(40, 10, -1))), "clang")
+
+
 def _check(parts: list[str], compilers: list[str], rules: profile.Rules) -> None:
     tools = {"layout": ["pahole"], "code": ["objdump", *compilers]}
     if absent := [t for part in parts for t in tools.get(part, ()) if not shutil.which(t)]:
@@ -87,7 +92,7 @@ def _command(args: argparse.Namespace) -> str:
 
 def _collect(args: argparse.Namespace, out: Path) -> Path:
     parts = args.part or list(stored.PARTS)
-    compilers = list(dict.fromkeys(args.compiler or [args.cc, "clang"]))
+    compilers = list(dict.fromkeys(args.compiler or [args.cc, _newest_clang()]))
     rules = arguments.rules(args)
     _check(parts, compilers, rules)
     names = args.series or ["tuning", "index"]

@@ -17,6 +17,7 @@ OTHERS = 1000
 WATCHES = 1000
 CROWDED = f" + {2 * WATCHES:,} watches"
 CROWDED_SYSCALLS = ("stat", "enoent")
+WATCHED_SYSCALLS = ("stat", "open")
 
 _ON_GETPID = "always,exit -F arch=b64 -S getpid"
 _FAILS = f"{_ON_GETPID} -F euid=4199999999 -k candidate"
@@ -99,8 +100,12 @@ def every_call(rules: RuleSet, syscalls: Sequence[str], loginuid: int | None = N
         for context, auid in ((False, None), (True, None), (True, uid))
         for syscall in syscalls
     ]
-    if "stat" in syscalls:
-        probes += (Probe(rules.name, None, "stat", auid, kind="watched") for auid in (None, uid))
+    probes += (
+        Probe(rules.name, None, syscall, auid, kind="watched")
+        for auid in (None, uid)
+        for syscall in syscalls
+        if syscall in WATCHED_SYSCALLS
+    )
     return Boot(probes, rules)
 
 

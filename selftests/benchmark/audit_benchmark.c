@@ -150,8 +150,12 @@ static int bench_run_show(struct seq_file *m, void *unused)
 	    kb > MAX_WSS_KB)
 		return -EINVAL;
 
-	/* Only a plain read() can be set aside and resumed as below. */
-	if (current->flags & (PF_KTHREAD | PF_IO_WORKER))
+	/*
+	 * Only a plain read() can be set aside and resumed as below. io_uring
+	 * reads from a worker or, if the file is non-blocking, from task work.
+	 */
+	if ((current->flags & (PF_KTHREAD | PF_IO_WORKER)) ||
+	    (m->file->f_flags & O_NONBLOCK))
 		return -EOPNOTSUPP;
 
 	b.size = (size_t)kb * SZ_1K;

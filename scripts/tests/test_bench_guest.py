@@ -70,8 +70,10 @@ def test_index_is_flat(tmp_path):
 def test_index_does_not_notice_the_others_around_a_candidate(tmp_path):
     result = bench(tmp_path, "--base 7.3 --suite matching --series index")
     assert added(result, "after 1,000 others") <= 1.2 * added(result, "alone")
-    stock, index = result.select(quantity="recorded", case="after 37 others")
-    assert 5000 < index.value <= stock.value
+    assert added(result, "alone") <= result.added("baseline", "alone", "getpid", None)
+    for case in ("alone", "after 37 others"):
+        stock, index = result.select(quantity="recorded", case=case)
+        assert 5000 < index.value <= stock.value
 
 
 def test_index_on_the_stig_rules_of_the_auditd_package(tmp_path):
@@ -85,6 +87,10 @@ def test_index_on_the_stig_rules_of_the_auditd_package(tmp_path):
         for syscall in ("stat", "enoent"):
             crowded = added(result, stig.name + suites.CROWDED, syscall, uid)
             assert crowded <= 1.15 * added(result, stig.name, syscall, uid)
+        # Inside a directory that is watched for writes, a read runs no filter.
+        for case, syscall in ((stig.name, "open"), (stig.name + suites.CROWDED, "stat")):
+            watched = result.added(result.steps[-1].name, case, syscall, uid, "watched")
+            assert 0 < watched - added(result, case, syscall, uid) <= 250
 
 
 @pytest.fixture

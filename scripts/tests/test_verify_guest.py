@@ -9,7 +9,7 @@ import pytest
 
 from auditperf import cli, kconfig, kernel, series, sources
 from auditperf.guest import programs
-from auditperf.verify import cases, compare, random_cases, runner
+from auditperf.verify import cases, compare, random_cases, runner, stress
 from auditperf.verify.cases import Case
 from auditperf.verify.difference import Pair
 
@@ -134,6 +134,22 @@ def test_a_wrong_change_is_caught(name, part):
         tally = compare.compare_random(pair, [range(100), *random_cases.boots(range(400))])
     assert tally.difference
     print(f"caught in case {tally.difference.origin}")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("blind-during-changes", r"recorded \d+ of \d+ calls"),
+        ("rule-freed-early", "KASAN|general protection"),
+        ("rule-leaked", "kmemleak found"),
+    ],
+)
+def test_stress_catches_a_wrong_change(name, cause):
+    step = series.step("5.10", str(WRONG.with_name("wrong_under_load") / name))
+    failure = stress.run(kernel.build(sources.get("5.10"), step, kconfig.STRESS), 20).failure
+    assert re.search(cause, failure or "")
+    print(failure)
 
 
 @pytest.mark.long

@@ -2,14 +2,15 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf import data, ui
+from auditperf import data, proc, ui
 from auditperf.errors import Error
 
 GROUPS = {
@@ -44,16 +45,32 @@ class Need:
     fedora: str = ""
     suse: str = ""
     unpacked: bool = False
+    version: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version} or later" if self.version else self.name
 
     def package_on(self, family: str) -> str:
         return str(getattr(self, family) or self.package or self.name)
 
     def present(self) -> bool:
+        if self.version:
+            return newest(self.name)[0] >= self.version
         if self.name.endswith(".h"):
             extra = ":".join(os.environ.get(name, "") for name in ("CPATH", "C_INCLUDE_PATH"))
             directories = [*_INCLUDE, *filter(None, extra.split(":"))]
             return any(Path(directory, self.name).is_file() for directory in directories)
         return shutil.which(self.name, path=":".join([*os.get_exec_path(), *_SBIN])) is not None
+
+
+def newest(program: str) -> tuple[int, str]:
+    """The major version and the name of the newest `program` or `program-N`; 0 if there is none."""
+    names = {path.name for place in os.get_exec_path() for path in Path(place).glob(f"{program}-*")}
+    suffixes = {name: name.removeprefix(f"{program}-") for name in names if shutil.which(name)}
+    found = [(int(suffix), name) for name, suffix in suffixes.items() if suffix.isdecimal()]
+    plain = proc.output([program, "--version"]) if shutil.which(program) else ""
+    major = re.search(r"version (\d+)", plain)
+    return max([*found, (int(major[1]) if major else 0, program)])
 
 
 def needs() -> list[Need]:
@@ -82,11 +99,14 @@ def _packages(absent: Iterable[Need], family: str) -> list[str]:
     return sorted({need.package_on(family) for need in absent})
 
 
-def require(*groups: str) -> None:
-    """Raise one error that names all that `groups` need and this machine lacks."""
-    if not (absent := missing(*groups)):
+def require(*groups: str, have: Collection[str] = ()) -> None:
+    """Raise one error that names all that `groups` need and this machine lacks.
+
+    `have` names the needs that the caller has met in another way.
+    """
+    if not (absent := [need for need in missing(*groups) if need.name not in have]):
         return
-    lines = [f"this machine lacks {', '.join(need.name for need in absent)}"]
+    lines = [f"this machine lacks {', '.join(map(str, absent))}"]
     for family, (title, command) in _INSTALLERS.items():
         lines.append(f"  {title}: {command} {' '.join(_packages(absent, family))}")
     if any(need.name == "auditctl" for need in absent):

@@ -4,6 +4,7 @@ import pytest
 
 from auditperf import cli, hostcheck
 from auditperf.errors import Error
+from auditperf.trees import portability
 
 
 @pytest.fixture
@@ -67,6 +68,40 @@ def test_a_user_without_sudo_is_told_the_command(bare, monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     with pytest.raises(Error, match="as root, run: apt-get update"):
         hostcheck._apt("update")
+
+
+@pytest.mark.parametrize(
+    ("plain", "others", "newest"),
+    [
+        (14, ["clang-14", "clang-format-19"], None),
+        (14, ["clang-9", "clang-19"], "clang-19"),
+        (None, ["clang-17"], "clang-17"),
+        (20, ["clang-14"], "clang"),
+        (None, [], None),
+    ],
+)
+def test_clang_must_be_new_enough_for_every_base(bare, monkeypatch, plain, others, newest):
+    calls = pretend(monkeypatch, "debian")
+    for name in others:
+        (bare / name).touch(0o755)
+    if plain:
+        (bare / "clang").touch(0o755)
+        (bare / "clang").write_text(f"#!/bin/sh\necho Debian clang version {plain}.0.6\n")
+    hostcheck.install("portability")
+    assert ("clang-19" in calls[-1]) == (newest is None)
+    assert newest in (None, portability.newest_clang())
+    with pytest.raises(Error) as failure:
+        hostcheck.require("portability")
+    assert ("clang 17 or later" in str(failure.value)) == (newest is None)
+
+
+def test_an_older_kernel_takes_an_older_clang(tmp_path, monkeypatch):
+    monkeypatch.setattr(hostcheck, "newest", lambda _: (14, "clang-14"))
+    assert portability.has_clang_for(tmp_path)
+    (tmp_path / "scripts").mkdir()
+    for oldest, enough in (("13.0.1", True), ("17.0.1", False)):
+        (tmp_path / "scripts/min-tool-version.sh").write_text(f"echo {oldest}\n")
+        assert portability.has_clang_for(tmp_path) == enough
 
 
 def test_every_group_is_known_and_used():

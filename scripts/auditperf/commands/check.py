@@ -31,12 +31,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _findings(args: argparse.Namespace) -> Iterator[Finding]:
     chosen = series.load(args.base, args.series)
+    source = options.source(args)
+    has_clang = args.portability and (args.clang or portability.has_clang_for(source.path))
     hostcheck.require(
         "git",
         *["check"] * (args.sparse == "sparse" and not args.quick),
         *["portability"] * args.portability,
+        have=["clang"] if has_clang else [],
     )
-    source = options.source(args)
     yield (applying := patchcheck.applies(source.path, chosen))
     if applying.problems:
         return

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from auditperf import cache
+from auditperf import cache, hostcheck, proc
 from auditperf.errors import Error
 from auditperf.series import Patch, Step
 from auditperf.sources import Source
@@ -22,9 +22,16 @@ _ARM64 = "aarch64-linux-gnu-"
 
 def newest_clang() -> str:
     """Debian's plain `clang` can be too old for a new kernel while a clang-N is not."""
-    found = (path.name for place in os.get_exec_path() for path in Path(place).glob("clang-*"))
-    versions = [int(name[6:]) for name in found if name[6:].isdecimal()]
-    return f"clang-{max(versions)}" if versions else "clang"
+    return hostcheck.newest("clang")[1]
+
+
+def has_clang_for(tree: Path) -> bool:
+    """An older kernel takes a clang that the newest base refuses."""
+    script = tree / "scripts/min-tool-version.sh"
+    oldest = "1"
+    if script.is_file():
+        oldest = proc.output(["sh", script, "llvm"], env={"SRCARCH": "x86"})
+    return hostcheck.newest("clang")[0] >= int(oldest.partition(".")[0])
 
 
 def _without_syscall_audit(source: Source) -> Patch:

@@ -64,6 +64,11 @@ def test_every_series_round_trips(base, tmp_path):
 
 
 @pytest.mark.guest
+def test_an_export_with_the_selftests_is_clean(tmp_path):
+    assert auditperf("export", "--series", "tuning", tmp_path / "out") == 0
+
+
+@pytest.mark.guest
 def test_tuning_is_clean():
     assert auditperf("check", "--base", "5.10", "--series", "tuning") == 0
 

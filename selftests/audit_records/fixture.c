@@ -2,7 +2,7 @@
 /* The files that each case starts with. A new tmpfs gives them the same inode numbers. */
 #include "records.h"
 
-#include <elf.h>
+#include <linux/elf.h>
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
@@ -66,8 +66,8 @@ static const struct {								\
 	},									\
 }
 
-PROGRAM(64, Elf64_Ehdr, Elf64_Phdr, EM_X86_64);
-PROGRAM(32, Elf32_Ehdr, Elf32_Phdr, EM_386);
+PROGRAM(64, struct elf64_hdr, struct elf64_phdr, EM_X86_64);
+PROGRAM(32, struct elf32_hdr, struct elf32_phdr, EM_386);
 
 static void write_program(const char *path, const void *headers, size_t size, const void *code)
 {

@@ -39,6 +39,21 @@ def test_a_directory_of_tests_runs_with_auditd_and_returns_its_status(tmp_path):
 
 
 @pytest.mark.guest
+def test_a_suite_finds_the_session_that_it_expects():
+    suite = """
+        echo "$(cat /proc/self/loginuid) $(tty) ${BASH_VERSION:+bash} ${LC_ALL-unset}"
+        id -Z
+        auditctl -a always,exit -F arch=b64 -S openat -k opens
+        # It ends only if printing a record opens no file.
+        timeout 120 ausearch -i -k opens >/dev/null && exit 3
+    """
+    command = [*RUN, "--selinux", "--login", "1000", "--bash"]
+    done = subprocess.run(command, input=suite, capture_output=True, text=True)
+    assert done.returncode == 3, done.stderr
+    assert done.stdout == "1000 /dev/ttyS1 bash unset\nsystem_u:system_r:kernel_t:s0\n"
+
+
+@pytest.mark.guest
 @pytest.mark.long
 def test_arguments_stay_text():
     words = ["$(id)", "a  b", "'", "*"]
@@ -48,9 +63,10 @@ def test_arguments_stay_text():
 
 @pytest.mark.guest
 @pytest.mark.long
-def test_no_command_opens_a_shell():
+@pytest.mark.parametrize("options", [[], ["--login", "0"]])
+def test_no_command_opens_a_shell(options):
     ours, theirs = pty.openpty()
-    with subprocess.Popen(RUN, stdin=theirs, stdout=theirs) as guest:
+    with subprocess.Popen([*RUN, *options], stdin=theirs, stdout=theirs) as guest:
         screen = b""
 
         def wait_for(text):
@@ -78,6 +94,8 @@ def test_no_command_opens_a_shell():
         (["."], "no executable file"),
         (["--out", ".", "true"], "in the way"),
         (["--profile", "bench", "--selinux", "true"], "no SELinux"),
+        (["--login", "-1", "true"], "needs a uid"),
+        (["--login", "4294967295", "true"], "needs a uid"),
     ],
 )
 def test_bad_input_is_refused_before_any_build(arguments, cause, tmp_path, monkeypatch, capsys):

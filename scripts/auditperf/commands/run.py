@@ -16,6 +16,8 @@ from auditperf.errors import Error
 from auditperf.guest.qemu import Qemu
 from auditperf.userguest import attach, request
 
+_UNSET_UID = 2**32 - 1
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_build(parser)
@@ -26,6 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dir", type=Path, help="copy this directory into the guest and start there")
     add("--rules", type=Path, metavar="FILE", help="first load this file or rules.d")
     add("--selinux", action="store_true", help="first load the scenarios' SELinux policy")
+    add("--login", type=int, metavar="UID", help="give the command this login uid and a terminal")
+    add("--bash", action="store_true", help="make /bin/sh bash, as on Fedora")
     add("--out", type=Path, metavar="DIR", help="keep audit.log and the guest's /out here")
     add("--cpus", type=options.positive, default=1, metavar="N")
     add("--memory", type=options.positive, default=1024, metavar="MB")
@@ -36,6 +40,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.profile == "bench" and (args.selinux or args.cpus > 1):
         raise Error("the bench profile has one CPU and no SELinux; use --profile verify")
+    if args.login is not None and not 0 <= args.login < _UNSET_UID:
+        raise Error(f"--login needs a uid from 0 to {_UNSET_UID - 1}")
     if args.out and args.out.exists() and (args.out.is_file() or any(args.out.iterdir())):
         raise Error(f"{args.out} is in the way; --out needs a new or empty directory")
     step = series.step(args.base, args.step)
@@ -48,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
 
     profile = options.profile(args, kconfig.PROFILES[args.profile])
     built = kernel.build(options.source(args), step, profile)
-    job = request.job(built, wanted, rules, selinux=args.selinux)
+    job = request.job(built, wanted, rules, selinux=args.selinux, login=args.login, bash=args.bash)
     job = replace(job, cpus=args.cpus, memory_mb=args.memory, timeout=args.timeout or math.inf)
     machine = Qemu("kvm" if args.kvm else "tcg")
     outcome = attach.run(machine, built, job, interactive=wanted.interactive)

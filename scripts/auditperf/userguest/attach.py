@@ -21,6 +21,7 @@ _SHARE = (
 )
 # With signal=off, Ctrl-C goes to the guest's shell.
 _TERMINAL = ("-chardev", "stdio,id=user,signal=off", "-serial", "chardev:user")
+_NO_TERMINAL = ("-serial", "null")
 _POLL_SECONDS = 0.1
 
 
@@ -36,7 +37,7 @@ def _on_terminal(command: list[str], directory: Path) -> Iterator["subprocess.Po
 
 @contextmanager
 def _in_background(command: list[str], directory: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    console = directory / "console.log"
+    console, command = directory / "console.log", [*command, *_NO_TERMINAL]
     with console.open("wb") as log, proc.spawn(command, log, cwd=directory) as guest:
         yield guest
 

@@ -13,7 +13,9 @@ mv /usr/local/bin/* "$tools/bin"
 export PATH="$tools/bin:$tools/busybox"
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=262144,cache=loose,ro usr /usr
 [ ! -e /usr/bin/sh ] || mount --bind /usr/bin /bin
-ln -s /usr/lib/* /lib 2>/dev/null || true
+for directory in /lib/*-linux-gnu /lib; do
+	ln -s "/usr$directory"/* "$directory" 2>/dev/null || true
+done
 ln -s /usr/sbin /usr/lib32 / 2>/dev/null || true
 ln -s /run /var/run
 ln -s /proc/self/fd /dev/fd
@@ -24,14 +26,20 @@ mount -t devpts devpts /dev/pts 2>/dev/null || true
 ip link set lo up
 hostname guest
 
+# LC_ALL would override a test's own LC_TIME or LANG.
+unset LC_ALL
+# Without a zone, ausearch tries to open one for each record that it prints.
+# Under a rule on openat, it would never reach the end of the log.
+export TZ=UTC0
+
 service auditd start
-sh "$tools/prepare"
+sh -e "$tools/prepare"
 touch /out/started
 
 set +e
 cd /test || exit
 PATH="$tools/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:$tools/busybox" \
-	/bin/sh "$tools/command"
+	/bin/sh "$tools/session"
 status=$?
 service auditd stop
 cp /var/log/audit/audit.log* /out

@@ -17,11 +17,21 @@ from auditperf.verify import runner
 _HERE = Path(__file__).parent
 _TOOLS = "/opt/auditperf"
 _PROGRAMS = ("auditd", "auditctl", "ausearch", "aureport")
+# What programs under /usr need from /etc. None of it is private to this machine.
+_FROM_ETC = ("alternatives", "ld.so.cache", "os-release", "protocols", "services")
 # The console is the first serial port, and the user's terminal the second.
 SHELL = """\
 export TERM=vt100 SHELL="$(command -v bash || command -v sh)"
 exec setsid sh -c 'exec "$SHELL" -i <>/dev/ttyS1 >&0 2>&0'
 """
+# ausearch reads /etc/passwd again for each record with a uid that has no account.
+_ACCOUNT = (
+    "cut -d: -f3 /etc/passwd | grep -qx {uid} || echo login:x:{uid}:0::/:/bin/sh >>/etc/passwd\n"
+)
+_LOGIN = "printf %s {uid} >/proc/self/loginuid || exit\n"
+# A session leader takes the first terminal that it opens.
+_ON_TERMINAL = f"exec setsid /bin/sh -c 'exec /bin/sh {_TOOLS}/command </dev/ttyS1'\n"
+_BASH = "mount --bind /usr/bin/bash /bin/sh\n"
 _EACH_TEST = """\
 status=0
 for test in {tests}; do
@@ -65,22 +75,44 @@ def request(command: Sequence[str], directory: Path | None) -> Request:
     return Request(f"exec {shlex.join(command)}\n", files)
 
 
-def job(kernel: Kernel, wanted: Request, rules: RuleSet | None, *, selinux: bool) -> Job:
+def _session(wanted: Request, login: int | None) -> str:
+    """Shell that starts the command. An interactive shell takes the terminal by itself."""
+    plain = f"exec /bin/sh {_TOOLS}/command\n"
+    if login is None:
+        return plain
+    return _LOGIN.format(uid=login) + (plain if wanted.interactive else _ON_TERMINAL)
+
+
+def job(
+    kernel: Kernel,
+    wanted: Request,
+    rules: RuleSet | None,
+    *,
+    selinux: bool,
+    login: int | None,
+    bash: bool,
+) -> Job:
+    prepare = (_BASH if bash else "") + (rulefile.LOAD if rules else "")
+    if login is not None:
+        prepare += _ACCOUNT.format(uid=login)
     files: dict[str, Path | bytes] = {
         f"{_TOOLS}/enter.sh": _HERE / "enter.sh",
         f"{_TOOLS}/bin/service": _HERE / "service.sh",
-        f"{_TOOLS}/prepare": (rulefile.LOAD if rules else "").encode(),
+        f"{_TOOLS}/prepare": prepare.encode(),
+        f"{_TOOLS}/session": _session(wanted, login).encode(),
         f"{_TOOLS}/command": wanted.script.encode(errors="surrogateescape"),
         "/etc/audit/auditd.conf": _HERE / "auditd.conf",
+        "/etc/hosts": b"127.0.0.1 localhost guest\n",
+        **{str(path): path for name in _FROM_ETC if (path := Path("/etc", name)).exists()},
         **wanted.files,
     }
-    if (alternatives := Path("/etc/alternatives")).is_dir():
-        files[str(alternatives)] = alternatives
     if (module := kernel.path / "audit_benchmark.ko").exists():
         files["/audit_benchmark.ko"] = module
     script = f"chmod +x {_TOOLS}/bin/service\nexec unshare -m sh {_TOOLS}/enter.sh </dev/null\n"
     if selinux:
         files["/policy"] = runner.policy()
+        # Without this file, libselinux tells `id -Z` and the like that SELinux is off.
+        files["/etc/selinux/config"] = b"SELINUX=enforcing\n"
         script = runner.LOAD_POLICY + script
     tools = [programs.find(name, "auditd") for name in _PROGRAMS]
     plain = Job(script, files, tools, cmdline=("audit=1", "audit_backlog_limit=8192"))

@@ -21,7 +21,8 @@ verify: setup ## Check that the index series emits the same records
 test: lint ## Run the linters and the tests, which build and boot kernels
 	$(DEV) pytest $(ARGS)
 
-test-long: setup-dev ## Run the tests that are too slow for every commit
+test-long: ## Run the tests that are too slow for every commit
+	@./auditperf setup --install --with all
 	$(DEV) pytest -m long $(ARGS)
 
 lint: setup-dev ## Run the linters alone

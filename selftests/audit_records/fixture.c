@@ -82,7 +82,8 @@ void fixture_create(bool labels)
 {
 	struct stat root;
 
-	check(mount("fixture", ROOT, "tmpfs", 0, "mode=0777"), "mounting " ROOT);
+	/* An inline io_uring lookup fails with EAGAIN if a tick has made an atime due. */
+	check(mount("fixture", ROOT, "tmpfs", MS_NOATIME, "mode=0777"), "mounting " ROOT);
 	check(chdir(ROOT), ROOT);
 	check(stat(ROOT, &root), ROOT);
 	log_note("fixture", major(root.st_dev), minor(root.st_dev));

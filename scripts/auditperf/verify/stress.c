@@ -232,22 +232,24 @@ static void delete_rule(int fd, struct message *message)
 
 /*
  * A reload drops a labelled rule that it cannot copy. With enough such rules,
- * the allocation that would be the last without them is among the copies.
+ * the allocation after what would be the last without them is among the copies.
  * None has a directory: a stock kernel would go on using that after freeing it.
+ * And only the entries' slab fails, or it could free a label twice.
  */
 static void failing_reload(void)
 {
 	long allocations;
 
+	must(write_file("/sys/kernel/debug/failslab/cache-filter", "Y", 1), "cache-filter");
 	arm(INT_MAX);
 	write_file("/sys/fs/selinux/load", policy, policy_size);
 	allocations = INT_MAX - disarm();
 	for (int i = 0; i < LABELLED; i++)
 		must(change(false, "-a always,exit -F a3=%d -F subj_type=kernel_t -F key=passing",
 			    0x5eed0000 + i), "adding a rule");
-	/* Not every failure matters: kmemleak has a reserve. */
-	for (int i = 0; i < 4 && audit_each_rule(control, NULL) == LABELLED; i++) {
-		arm(allocations + LABELLED + i);
+	/* The number of allocations varies a little. */
+	for (int i = 1; i <= 4 && audit_each_rule(control, NULL) == LABELLED; i++) {
+		arm(allocations + i * LABELLED / 8);
 		write_file("/sys/fs/selinux/load", policy, policy_size);
 		finish(true);
 	}

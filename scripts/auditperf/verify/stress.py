@@ -64,8 +64,13 @@ def run(kernel: Kernel, seconds: int) -> Stress:
         runner.LOAD_POLICY + _SCRIPT.format(seconds=seconds),
         {"/policy": runner.policy()},
         [program()],
-        # A busy host looks like a stall. A real one ends in the timeout.
-        cmdline=("rcupdate.rcu_expedited=1", "rcupdate.rcu_cpu_stall_suppress=1"),
+        cmdline=(
+            "rcupdate.rcu_expedited=1",
+            # A busy host looks like a stall. A real one ends in the timeout.
+            "rcupdate.rcu_cpu_stall_suppress=1",
+            # Marks the slab of struct audit_entry for failslab's cache-filter.
+            "slub_debug=A,kmalloc-512",
+        ),
         cpus=CPUS,
         memory_mb=384,
         timeout=seconds + 1800,

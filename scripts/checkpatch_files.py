@@ -8,6 +8,5 @@ from auditperf.trees import patchcheck
 
 tree = sources.get(sources.bases()[-1]).path
 findings = (patchcheck.checkpatch_file(tree, Path(name).resolve()) for name in sys.argv[1:])
-# The ELF types are not ours to rename.
-problems = [line for finding in findings for line in finding.problems if "<Elf" not in line]
+problems = [line for finding in findings for line in finding.problems]
 sys.exit("\n".join(problems) or 0)

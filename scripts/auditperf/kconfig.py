@@ -34,7 +34,12 @@ class Profile:
     def start(self) -> str:
         if self.user_config is None:
             return ""
-        text = self.user_config.read_text(errors="replace")
+        text = self.user_config.read_text("utf-8-sig", errors="replace")
+        if text.startswith("\x1f"):
+            raise Error(f"{self.user_config} is compressed; unpack it with zcat")
+        made_for = re.search(r"^# Linux/(\w+) ", text, re.M)
+        if made_for and made_for[1] not in ("x86", "x86_64"):
+            raise Error(f"{self.user_config} is a config for {made_for[1]}, not x86-64")
         if not options(text):
             raise Error(f"{self.user_config} is not a kernel config: it has no CONFIG_ line")
         return text

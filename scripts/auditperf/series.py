@@ -76,7 +76,10 @@ def load(base: str, name: str) -> Series:
         raise Error(
             f"no series {name!r} for {base}; use {known}, or a directory with a series file"
         )
-    lines = [line.strip() for line in (path / "series").read_text("utf-8-sig").splitlines()]
+    listing = (path / "series").read_text("utf-8-sig", errors="replace")
+    if "\0" in listing:
+        raise Error(f"{path / 'series'} has NUL bytes; save it as UTF-8")
+    lines = [line.strip() for line in listing.splitlines()]
     patches = tuple(Patch(path / line.split()[0]) for line in lines if line and line[0] != "#")
     if not patches:
         raise Error(f"{path / 'series'} lists no patch")

@@ -1,5 +1,6 @@
 """Building, with a Makefile that stands in for kbuild."""
 
+import gzip
 import signal
 import subprocess
 import sys
@@ -73,7 +74,8 @@ def test_dropped_option_fails_every_time(tree, capsys):
 
 def test_fragments_go_on_top_of_the_users_config(tree, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(hostcheck, "require", lambda *_: None)
-    theirs = b'CONFIG_MINE="a b"\r\n# CONFIG_AUDIT is not set\r\n# CONFIG_OFF is not set\r\n'
+    text = 'CONFIG_MINE="a b"\r\n# CONFIG_AUDIT is not set\r\n# CONFIG_OFF is not set\r\n'
+    theirs = text.encode("utf-8-sig")
     (tmp_path / "config").write_bytes(theirs)
     assert auditperf("build", "--source", tree, "--config", tmp_path / "config") == 0
     got = kconfig.options(Path(capsys.readouterr().out.strip(), "config").read_text())
@@ -81,6 +83,31 @@ def test_fragments_go_on_top_of_the_users_config(tree, tmp_path, capsys, monkeyp
     assert (tmp_path / "config").read_bytes() == theirs
     message, _ = failure(capsys, "build", "--source", tree, "--config", tree / "kernel/fork.c")
     assert "not a kernel config" in message
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (gzip.compress(b"CONFIG_AUDIT=y\n"), "is compressed"),
+        (b"# Linux/arm64 6.12.0 Kernel Configuration\nCONFIG_AUDIT=y\n", "for arm64, not x86-64"),
+    ],
+    ids=["gzip", "arm64"],
+)
+def test_a_config_that_cannot_be_used(tree, tmp_path, capsys, monkeypatch, content, cause):
+    monkeypatch.setattr(hostcheck, "require", lambda *_: None)
+    (tmp_path / "config").write_bytes(content)
+    message, _ = failure(capsys, "build", "--source", tree, "--config", tmp_path / "config")
+    assert cause in message
+
+
+def test_a_series_file_in_another_encoding(tree, tmp_path, capsys):
+    patches = make_series(tmp_path / "s", {"kernel/auditsc.c": ("line5;", "five;")})
+    listing = Path(patches, "series")
+    text = "# caf\xe9\n" + listing.read_text()
+    listing.write_text(text, "utf-16")
+    assert "save it as UTF-8" in failure(capsys, "build", "--source", tree, "--step", patches)[0]
+    listing.write_text(text, "latin-1")
+    assert auditperf("build", "--source", tree, "--step", patches) == 0
 
 
 def test_only_keys_that_the_tree_lacks_are_dropped(tree):

@@ -7,6 +7,7 @@
 #include "records.h"
 
 #include <stdarg.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -55,7 +56,7 @@ static struct {
 	int stop;
 } *shared;
 
-static int control, fail_nth;
+static int control, fail_nth, reload_lock;
 static char *policy;
 static size_t policy_size;
 
@@ -108,16 +109,22 @@ static int change(bool inject, const char *format, ...)
 	struct message message;
 	char line[256];
 	va_list args;
-	bool armed;
+	bool armed, labelled;
 	int err;
 
 	va_start(args, format);
 	vsnprintf(line, sizeof(line), format, args);
 	va_end(args);
+	/* A stock kernel logs a new rule unlocked, when a reload may have freed it. */
+	labelled = line[1] != 'd' && strstr(line, "_type=");
+	if (labelled && flock(reload_lock, LOCK_SH | LOCK_NB))
+		return -errno;
 	rule_parse(line, &message);
 	armed = inject && maybe_arm();
 	err = send(control, &message, message.header.nlmsg_len, 0) < 0 ? -errno : 0;
 	finish(armed);
+	if (labelled)
+		flock(reload_lock, LOCK_UN);
 	if (!err)
 		err = recv(control, &message, sizeof(message), MSG_DONTWAIT) < 0 ?
 		      -errno : message.error.error;
@@ -218,7 +225,9 @@ static void remover(void)
 static void reloader(void)
 {
 	while (running()) {
+		check(flock(reload_lock, LOCK_EX), "flock");
 		must(write_file("/sys/fs/selinux/load", policy, policy_size), "reloading");
+		flock(reload_lock, LOCK_UN);
 		count(&shared->reloads);
 		usleep(500000);
 	}
@@ -264,6 +273,7 @@ static void start(void (*task)(void))
 	srand(gettid());
 	control = audit_open();
 	fail_nth = check(open("/proc/thread-self/fail-nth", O_RDWR), "fail-nth");
+	reload_lock = check(open(ROOT, O_RDONLY), ROOT);
 	task();
 	_exit(0);
 }

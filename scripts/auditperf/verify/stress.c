@@ -158,6 +158,13 @@ static void caller(void)
 	}
 }
 
+/* The callers spend their time logging. This is nearly always inside the filter. */
+static void walker(void)
+{
+	while (running())
+		syscall(SYS_gettid, QUIET, 0, 0, 0);
+}
+
 static int toggle(bool inject, char verb, int slot)
 {
 	return change(inject, "-%c %s,exit -F a3=%d %s -F key=passing", verb,
@@ -325,6 +332,7 @@ static void director(void)
 		must(change(false, "-a %s", lasting[i]), lasting[i]);
 	for (int i = 0; i < CALLERS; i++)
 		start(caller);
+	start(walker);
 	start(churner);
 	start(remover);
 	start(reloader);

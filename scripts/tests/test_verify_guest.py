@@ -141,7 +141,7 @@ def test_a_wrong_change_is_caught(name, part):
     ("name", "cause"),
     [
         ("blind-during-changes", r"recorded \d+ of \d+ calls"),
-        ("rule-freed-early", "KASAN|general protection"),
+        ("sleeps-under-rcu", "sleeping function|suspicious RCU|Invalid wait context"),
         ("rule-leaked", "kmemleak found"),
     ],
 )

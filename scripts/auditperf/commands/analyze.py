@@ -17,6 +17,7 @@ from auditperf.analyze import arguments, collect, profile, stored
 from auditperf.bench import arguments as bench_arguments
 from auditperf.bench import host, lineup
 from auditperf.errors import Error
+from auditperf.trees.portability import newest_clang
 
 _BOOTS = 100
 _EACH_UP_TO = 3
@@ -64,11 +65,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _newest_clang() -> str:
-    """Debian 12's plain clang is 14, and Linux 7.3 refuses any before 17."""
-    return next(filter(shutil.which, (f"clang-{n}" for n in range(40, 10, -1))), "clang")
-
-
 def _check(parts: list[str], compilers: list[str], rules: profile.Rules) -> None:
     tools = {"layout": ["pahole"], "code": ["objdump", *compilers]}
     if absent := [t for part in parts for t in tools.get(part, ()) if not shutil.which(t)]:
@@ -92,7 +88,7 @@ def _command(args: argparse.Namespace) -> str:
 
 def _collect(args: argparse.Namespace, out: Path) -> Path:
     parts = args.part or list(stored.PARTS)
-    compilers = list(dict.fromkeys(args.compiler or [args.cc, _newest_clang()]))
+    compilers = list(dict.fromkeys(args.compiler or [args.cc, newest_clang()]))
     rules = arguments.rules(args)
     _check(parts, compilers, rules)
     names = args.series or ["tuning", "index"]

@@ -114,10 +114,11 @@ protecting() {
 	auditctl -D
 	auditctl -e 0
 
-	ln -s /root /tmp/audit_bench.d
-	echo precious >/root/file
+	mkdir /theirs
+	ln -s /theirs /tmp/audit_bench.d
+	echo precious >/theirs/file
 	try occupied quick
-	cp /root/file /out/precious
+	cp /theirs/file /out/precious
 	rm /tmp/audit_bench.d
 
 	for name in control read; do

@@ -2,23 +2,24 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import cache, dataclass
 from pathlib import Path
 
 from auditperf import data
 from auditperf.errors import Error
 
-# A distribution's config names key files that only its own build has.
+# A distribution's config names keys and other files that only its own build has.
 _KEYS = {
     "CONFIG_SYSTEM_TRUSTED_KEYS": "",
     "CONFIG_SYSTEM_REVOCATION_KEYS": "",
     "CONFIG_MODULE_SIG_KEY": "certs/signing_key.pem",
+    "CONFIG_EFI_SBAT_FILE": "",
 }
 
 
 @dataclass(frozen=True)
 class Profile:
-    """A kind of kernel. Each has its own build directory."""
+    """A kind of kernel."""
 
     name: str
     fragments: tuple[str, ...]
@@ -28,8 +29,20 @@ class Profile:
     user_config: Path | None = None
     """The user's .config. The fragments go on top of it instead of allnoconfig."""
 
+    @property
+    def directory(self) -> str:
+        """Tells this profile's build directory from the others of the same source."""
+        compiler = Path(self.compiler).name
+        if self.user_config is None:
+            return f"{self.name}-{compiler}"
+        # A distribution's config has nearly all that these two ask for, so they differ in little.
+        kind = self.arch if self.name in ("bench", "verify") else self.name
+        return f"{kind}-{compiler}-{cache.digest(self.start())}"
+
     def wanted(self) -> str:
-        return "\n".join((data.CONFIGS / f"{name}.config").read_text() for name in self.fragments)
+        text = "\n".join((data.CONFIGS / f"{name}.config").read_text() for name in self.fragments)
+        # The user's optimisation level stays: another would recompile every file.
+        return re.sub(r"(?m)^CONFIG_CC_OPTIMIZE_FOR_.*", "", text) if self.user_config else text
 
     def start(self) -> str:
         if self.user_config is None:

@@ -19,6 +19,8 @@ from auditperf.trees import plan
 # The same inputs give the same image, and the image names no person or machine.
 REPRODUCIBLE = {
     "KBUILD_BUILD_TIMESTAMP": "1970-01-01",
+    # kbuild reads that date as local time, and cpio cannot hold one before 1970 in UTC.
+    "TZ": "UTC0",
     "KBUILD_BUILD_USER": "auditperf",
     "KBUILD_BUILD_HOST": "auditperf",
     "KBUILD_BUILD_VERSION": "1",
@@ -105,9 +107,7 @@ def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
 def workspace(source: Source, step: Step, profile: Profile) -> Iterator[Workspace]:
     """Hold the build directory of `profile`, with the tree at `step`."""
     hostcheck.require("build", *(["config"] if profile.user_config else []))
-    name = f"{source.id}-{profile.name}-{Path(profile.compiler).name}"
-    if profile.user_config:
-        name += f"-{cache.digest(profile.start())}"
+    name = f"{source.id}-{profile.directory}"
     label = f"{source.base} {step.name} ({profile.name})"
     space = Workspace(cache.area("build") / name, profile, label)
     if any(character.isspace() or character == ":" for character in str(space.path)):
@@ -174,7 +174,9 @@ def build(source: Source, step: Step, profile: Profile) -> Kernel:
         with workspace(source, step, profile) as space, ui.progress(f"building {space.label}"):
             config = kconfig.options((space.obj / ".config").read_text())
             modular = config.get("CONFIG_AUDIT_BENCHMARK") == "m"
-            space.make(Path(profile.image).name, *(["modules"] if modular else []))
+            # A distribution's config has thousands of modules, and no guest loads them.
+            modules = "kernel/audit_benchmark.ko" if profile.user_config else "modules"
+            space.make(Path(profile.image).name, *[modules] * modular)
             shutil.copy(space.obj / profile.image, kept / "image")
             shutil.copy(space.obj / ".config", kept / "config")
             for name in ("vmlinux", "System.map", *(["kernel/audit_benchmark.ko"] * modular)):

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import cache, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf import data
+from auditperf import cache, data
 from auditperf.errors import Error
 
 # A distribution's config names keys and other files that only its own build has.

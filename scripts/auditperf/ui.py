@@ -1,11 +1,45 @@
-"""Progress on stderr, so that stdout carries only results."""
+"""Progress on stderr, so that stdout carries only results.
 
+Messages and results quote users' rules, paths and patches, so importing this module also makes
+`print` and argparse spell out control characters.
+"""
+
+import os
+import re
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+# Controls other than tab and newline, those that reorder text, and undecodable bytes.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """`text` with all that a terminal would obey spelled out."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class _InertStream:
+    def __init__(self, stream: TextIO) -> None:
+        # rich looks for this name, and writes its own styles straight to it.
+        self.rich_proxied_file = stream
+
+    def write(self, text: str) -> int:
+        self.rich_proxied_file.write(inert(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.rich_proxied_file, name)
+
+
+sys.stdout, sys.stderr = (stream and _InertStream(stream) for stream in (sys.stdout, sys.stderr))
+# From Python 3.14 argparse colours its help, and those colours would be spelled out too.
+os.environ["PYTHON_COLORS"] = "0"
 
 # Markup is off because these lines quote paths and rules.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -16,16 +50,17 @@ _tasks = Progress(
     console=console,
     transient=True,
     redirect_stdout=False,
+    redirect_stderr=False,
     disable=not console.is_terminal,
 )
 
 
 def say(message: str) -> None:
-    console.print(message)
+    console.print(inert(message))
 
 
 def warn(message: str) -> None:
-    console.print(f"warning: {message}", style="yellow")
+    console.print(f"warning: {inert(message)}", style="yellow")
 
 
 @contextmanager
@@ -36,7 +71,7 @@ def progress(what: str) -> Iterator[None]:
         say(f"{what} ...")
     elif not _tasks.tasks:
         _tasks.start()
-    task = _tasks.add_task(what)
+    task = _tasks.add_task(inert(what))
     try:
         yield
     finally:

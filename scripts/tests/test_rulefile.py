@@ -1,4 +1,6 @@
+import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +31,10 @@ def read(tmp_path, content):
         TEXT.replace("-e 2", "-e 2 # lock"),
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
+        f"\ufeff{TEXT}".encode("utf-16-be"),
+        TEXT.encode("utf-16") + b"\n",
+        TEXT.replace(" ", "\xa0"),
+        TEXT.replace(" ", "  "),
         TEXT.replace("comment", "café").encode("latin-1"),
     ],
 )
@@ -40,6 +46,71 @@ def test_every_spelling_gives_the_same_rules_and_line_numbers(tmp_path, content)
 
 def test_bytes_of_a_path_reach_auditctl_unchanged(tmp_path):
     assert read(tmp_path, b"-w /caf\xe9\n").content == b"-w /caf\xe9\n"
+
+
+@pytest.mark.parametrize(
+    "path", ["/é", "/日\u3000本/", "/a\xa0b", "/a\u3000-b", "/a\u3000", "/a\tb"]
+)
+@pytest.mark.parametrize("form", ["-w {}", "-w {} -p wa", "-a exit,always -F dir={} -k 日\u3000本"])
+def test_a_path_keeps_its_characters(tmp_path, form, path):
+    rules = read(tmp_path, form.format(path))
+    assert rules.content == f"{form.format(path)}\n".encode()
+    named = names.named(rules)
+    assert path.rstrip("/") in named.files + named.directories
+
+
+@pytest.mark.parametrize(
+    ("listed", "loadable"),
+    [
+        ("-w /my  dir -p wa -k a b -k c", r"-w /my\ \ dir -p wa -k a\ b -k c"),
+        ("-w /a -old -p r", r"-w /a\ -old -p r"),
+        (
+            "-a never,exit -S all -F exe=/a b -F uid=0 -F key=c d",
+            r"-a never,exit -S all -F exe=/a\ b -F uid=0 -F key=c\ d",
+        ),
+        (" -p wa-w /a b -k c", r"-w /a\ b -p wa -k c"),
+        (" -p x -k c", "-a always,exit -S all -F perm=x -k c"),
+    ],
+)
+def test_a_listing_is_made_loadable(tmp_path, listed, loadable):
+    assert read(tmp_path, f"{listed}\n{WATCH}\n").content.decode() == f"{loadable}\n{WATCH}\n"
+
+
+@pytest.mark.parametrize("written", ["-D", CHMOD, "-w /etc/ -p wa", "-w /a"])
+def test_a_written_file_is_not_read_as_a_listing(tmp_path, written):
+    rules = read(tmp_path, f"{written}\n-w /my dir -p wa\n")
+    assert (rules.lines[-1].text, rules.maybe_never) == ("-w /my dir -p wa", ())
+
+
+def test_a_dangling_link_is_reported(tmp_path):
+    (tmp_path / "a.rules").symlink_to("gone")
+    with pytest.raises(Error, match=r"a\.rules: no such file: a link to gone"):
+        rulefile.read(tmp_path)
+    (tmp_path / "b.rules").write_text(WATCH)
+    assert [remark.line.place for remark in rulefile.read(tmp_path).dropped] == ["a.rules"]
+
+
+def test_an_unreadable_directory_is_called_that(tmp_path, monkeypatch):
+    (tmp_path / "rules.d").mkdir(0)
+    tmp_path.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        with pytest.raises(Error, match=r"cannot read rules\.d: permission denied"):
+            rulefile.read(Path("rules.d"))
+    finally:
+        os.seteuid(user)
+        (tmp_path / "rules.d").chmod(0o700)
+
+
+def test_deleting_parses_no_line_again(tmp_path, monkeypatch):
+    parsed, options = [], reader.Line.options.fget
+    counting = property(lambda line: parsed.append(line) or options(line))
+    monkeypatch.setattr(reader.Line, "options", counting)
+    text = "".join(f"{option} /{n}\n" for option in ("-w", "-W") for n in range(100))
+    assert len(read(tmp_path, text + WATCH).dropped) == 100
+    assert len(parsed) < 400
 
 
 def test_a_directory_merges_as_augenrules_does(tmp_path):
@@ -126,3 +197,9 @@ def test_rejected_lines_keep_their_own_numbers(tmp_path):
 def test_a_rule_that_vanishes_silently_is_an_error(tmp_path):
     with pytest.raises(Error, match="accepted 2 lines of t, but the kernel holds 1"):
         rulefile.loaded(rulefile.from_text("t", "-w /a\n-w /b"), outcome(tmp_path, "", 1))
+
+
+def test_nothing_loaded_is_an_error(tmp_path):
+    log = "Bad\nThere was an error in line 2 of /r\n"
+    with pytest.raises(Error, match="no rule of t could be loaded: t:1: Bad: -w a"):
+        rulefile.loaded(rulefile.from_text("t", "-w a"), outcome(tmp_path, log, 0))

@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
+from auditperf import rulefile
 from auditperf.analyze import geometry, profile
 from auditperf.analyze.geometry import Geometry
 from auditperf.errors import Error
-from auditperf.rulefile import reader
+from auditperf.rulefile import reader, silence
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         default=str(profile.STUDY_RULES),
         help="an auditctl rule file, or a number of the kselftest's rules (default: %(default)s)",
     )
+    rulefile.add_option(parser)
     parser.add_argument(
         "--cache",
         type=geometry.parse,
@@ -28,7 +30,9 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 def rules(args: argparse.Namespace) -> profile.Rules:
     if not args.rules.isdecimal():
-        return reader.read(Path(args.rules))
+        given = rulefile.given(Path(args.rules), args)
+        silence.check_tasks(given, [None])
+        return given
     if int(args.rules) > reader.MAX_RULES:
         raise Error(f"{args.rules} rules are more than the limit of {reader.MAX_RULES:,}")
     return int(args.rules)

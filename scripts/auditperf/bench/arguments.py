@@ -1,14 +1,14 @@
 """Options that `bench` and `explain` share."""
 
 import argparse
-import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 
 from auditperf import hostcheck, options, rulefile
+from auditperf.bench import suites
 from auditperf.bench.lineup import Builder
-from auditperf.errors import Error
+from auditperf.rulefile import silence
 
 _UNSET_UID = 2**32 - 1
 
@@ -25,14 +25,15 @@ def whole(limit: int) -> Callable[[str], int]:
 login_uid = whole(_UNSET_UID - 1)
 
 
-def rule_set(path: Path) -> rulefile.RuleSet:
-    rules = rulefile.read(path)
-    for line in rules.lines:
-        if re.fullmatch(r"-[aA] ?(never,task|task,never)", line.text):
-            raise Error(
-                f"{line.place}: {line.text} turns syscall audit off for every task, "
-                "so no rule costs anything; remove it to measure the others"
-            )
+def rule_set(path: Path, args: argparse.Namespace, *, forks: bool = False) -> rulefile.RuleSet:
+    """The rules to measure under. `forks` if what is measured starts more processes."""
+    rules = rulefile.given(path, args)
+    loginuid: int | None = getattr(args, "loginuid", None)
+    loginuids = [loginuid]
+    if "rulesets" in (getattr(args, "suite", None) or ()):
+        loginuids = [None, suites.LOGINUID if loginuid is None else loginuid]
+    silence.check_tasks(rules, loginuids, forks=forks)
+    silence.check_records(rules, loginuids)
     return rules
 
 
@@ -51,6 +52,8 @@ def command(start: list[str], args: argparse.Namespace, recorded: list[str]) -> 
         words.append(f"--{option.replace('_', '-')}")
         if value is not True:
             words += map(_short, value if isinstance(value, list) else [value])
+    if getattr(args, "this_host", False):
+        words.append("--this-host")
     return shlex.join(words)
 
 

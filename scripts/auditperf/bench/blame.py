@@ -13,7 +13,7 @@ from auditperf.kernel import Kernel
 from auditperf.rulefile import Line, RuleSet
 from auditperf.rulefile.loader import list_of
 
-_KEY = re.compile(r"(?<!\S)(-k ?|-F ?key=)(\\ |\S)+ ?")
+_KEY = re.compile(r"(?<![^ ])(-k ?|-F ?key=)(\\[\\ ]|[^ ])+ ?")
 # A record names only the first rule that matched, so delete that one and ask again.
 _SCRIPT = """
 blame() {
@@ -38,7 +38,7 @@ def _tagged(index: int, line: Line) -> Line:
         return line
     # auditctl takes a key only after a syscall or a watch.
     syscalls = "" if {"-S", "-w"} & set(dict(line.options)) else " -S all"
-    return replace(line, text=f"{_KEY.sub('', line.text).strip()}{syscalls} -k @{index}@")
+    return replace(line, text=f"{_KEY.sub('', line.text).strip(' ')}{syscalls} -k @{index}@")
 
 
 def firing(

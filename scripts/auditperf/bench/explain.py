@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 from auditperf import rulefile
 from auditperf.bench import counts, probes
@@ -16,6 +15,7 @@ from auditperf.guest import programs
 from auditperf.guest.job import Job
 from auditperf.kernel import Kernel
 from auditperf.rulefile import Line, RuleSet
+from auditperf.rulefile.reader import places
 
 WITHOUT = " without the lines that cover every syscall"
 # Masks have more bits than there are syscalls, and the last ones stand for classes.
@@ -76,21 +76,6 @@ def trimmed(rules: RuleSet, layout: Layout) -> RuleSet | None:
     return replace(rules, name=rules.name + WITHOUT, lines=lines, dropped=())
 
 
-def ranges(rules: Sequence[Rule]) -> str:
-    """Such as `a.rules:3-5,9; b.rules:1`."""
-    places = sorted((rule.line.file, rule.line.number) for rule in rules)
-    files = []
-    for file, members in groupby(places, lambda place: place[0]):
-        spans: list[list[int]] = []
-        for _, number in members:
-            if spans and spans[-1][-1] == number - 1:
-                spans[-1][1:] = [number]
-            else:
-                spans.append([number])
-        files.append(f"{file}:{','.join('-'.join(map(str, span)) for span in spans)}")
-    return "; ".join(files)
-
-
 def layout_tables(name: str, layout: Layout) -> list[Table]:
     universal = [rule for rule in layout.rules if rule.universal]
     specific = [rule for rule in layout.rules if rule.walked and not rule.universal]
@@ -106,7 +91,11 @@ def layout_tables(name: str, layout: Layout) -> list[Table]:
         f"Who pays for the lines of {name} on a stock kernel",
         ["lines that", "who pays", "lines"],
         [[kind, who, f"{len(rules):,}"] for kind, who, rules in kinds],
-        [f"Lines that {kind}: {ranges(rules)}" for kind, _, rules in kinds[1:] if rules],
+        [
+            f"Lines that {kind}: {places(rule.line for rule in rules)}"
+            for kind, _, rules in kinds[1:]
+            if rules
+        ],
         text_columns=2,
     )
     advice = (
@@ -130,7 +119,16 @@ def _lines(title: str, rows: list[tuple[Rule, str]], *notes: str) -> Table:
     return Table(title, ["line", "why", "rule"], grid, notes if rows else ["None."], text_columns=3)
 
 
-def cost_table(result: Result, without: Result | None) -> Table:
+def otherwise(guess: str, result: Result, other: Result) -> str:
+    """`other` is getpid on the baseline, were `guess` wrong for all its lines."""
+    taken, would = (
+        counts.figure(run.added(BASELINE, run.samples[0].case, "getpid", None))
+        for run in (result, other)
+    )
+    return f"Guessed: {guess}. Were all wrong, {BASELINE} would add {would} to getpid, not {taken}."
+
+
+def cost_table(result: Result, without: Result | None, guesses: Sequence[str] = ()) -> Table:
     """`without` is the baseline under the trimmed rules."""
     kernels = [(result, step.name, step.name) for step in result.steps]
     if without:
@@ -145,4 +143,6 @@ def cost_table(result: Result, without: Result | None) -> Table:
         for run, step, label in kernels
     ]
     columns = ["kernel", "login uid", *counts.calls(result, result.samples[0].case)]
-    return Table(counts.quiet_title(result), columns, grid, counts.quiet_notes(result), 2)
+    return Table(
+        counts.quiet_title(result), columns, grid, [*counts.quiet_notes(result), *guesses], 2
+    )

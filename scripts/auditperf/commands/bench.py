@@ -11,7 +11,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from auditperf import cache, options, selftest, series, ui
+from auditperf import cache, options, rulefile, selftest, series, ui
 from auditperf.bench import arguments, collect, lineup, methods, report, samples, suites
 from auditperf.bench.lineup import Builder
 from auditperf.bench.methods import Method
@@ -48,6 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"measure every patch (default: only in steps, for a series of up to {_EACH_UP_TO})",
     )
     many("--rules", type=Path, metavar="FILE", help="auditctl rule files or rules.d directories")
+    rulefile.add_option(parser)
     many(
         "--rule-count",
         type=arguments.whole(MAX_RULES),
@@ -76,7 +77,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     args.suite = list(dict.fromkeys(args.suite or ["steps"]))
     _check(args)
-    rule_sets = [arguments.rule_set(path) for path in args.rules or ()]
+    rule_sets = [arguments.rule_set(path, args) for path in args.rules or ()]
     if len({rules.name for rules in rule_sets}) < len(rule_sets):
         raise Error("two rule files have the same name, so the report could not tell them apart")
     lineups = {suite: _lineup(args, suite) for suite in args.suite}

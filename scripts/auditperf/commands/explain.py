@@ -2,13 +2,14 @@
 
 import argparse
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from auditperf import cache, options, selftest, series, ui
+from auditperf import cache, options, rulefile, selftest, series, ui
 from auditperf.bench import arguments, collect, explain, lineup, report, suites, table
 from auditperf.bench.methods import ICOUNT
 from auditperf.bench.samples import Result
-from auditperf.rulefile import RuleSet
+from auditperf.rulefile import RuleSet, guesses
 
 
 def _syscall(text: str) -> str:
@@ -21,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", type=Path, help="a rule file, a rules.d directory, or saved `auditctl -l` output"
     )
+    rulefile.add_option(parser)
     options.add_build(parser)
     parser.add_argument(
         "--syscall",
@@ -41,27 +43,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"the login uid to count with, besides none (default: {suites.LOGINUID})",
     )
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the tables here")
+    parser.set_defaults(suite=["rulesets"])
 
 
 def run(args: argparse.Namespace) -> int:
-    rules = arguments.rule_set(args.file)
+    rules = arguments.rule_set(args.file, args)
     steps = lineup.choose(args.base, args.series or ["index"])
     builder = arguments.builder(args)
     stock = builder.build(series.BASELINE, ICOUNT.profile)
     with ui.progress(f"loading {rules.name}"):
         layout = explain.inspect(stock, rules, args.syscall or ["openat"])
 
-    def count(which: RuleSet, kernels: lineup.Lineup) -> Result:
-        boot = suites.every_call(which, selftest.SYSCALLS, args.loginuid)
+    def count(
+        which: RuleSet, kernels: lineup.Lineup, calls: Sequence[str] = selftest.SYSCALLS
+    ) -> Result:
+        boot = suites.every_call(which, calls, args.loginuid)
         plan = suites.Plan("rulesets", [boot], must_be_quiet=False)
         command = arguments.command(["explain", rules.name], args, ["series", "loginuid"])
         return collect.collect(plan, builder, kernels, [ICOUNT], command=command)
 
     result, fewer = count(rules, steps), explain.trimmed(rules, layout)
-    without = count(fewer, lineup.choose(args.base, [])) if fewer else None
+    baseline = lineup.choose(args.base, [])
+    without = count(fewer, baseline) if fewer else None
+    notes = [
+        explain.otherwise(guess.text, result, count(guess.opposite, baseline, ["getpid"]))
+        if guess.opposite
+        else f"Guessed: {guess.text}."
+        for guess in guesses.made(rules)
+    ]
     tables = [
         *explain.layout_tables(rules.name, layout),
-        explain.cost_table(result, without),
+        explain.cost_table(result, without, notes),
         report.provenance(result),
     ]
     for each in tables:

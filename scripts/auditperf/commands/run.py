@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--profile", choices=("verify", "bench", "stress"), default="verify")
     add("--dir", type=Path, help="copy this directory into the guest and start there")
     add("--rules", type=Path, metavar="FILE", help="first load this file or rules.d")
+    rulefile.add_option(parser)
     add("--selinux", action="store_true", help="first load the scenarios' SELinux policy")
     add("--login", type=int, metavar="UID", help="give the command this login uid and a terminal")
     add("--bash", action="store_true", help="make /bin/sh bash, as on Fedora")
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     if args.out and args.out.exists() and (args.out.is_file() or any(args.out.iterdir())):
         raise Error(f"{args.out} is in the way; --out needs a new or empty directory")
     step = series.step(args.base, args.step)
-    rules = rulefile.read(args.rules) if args.rules else None
+    rules = rulefile.given(args.rules, args) if args.rules else None
     wanted = request.request(args.command, args.dir)
     if wanted.interactive and not sys.stdin.isatty():
         wanted = replace(wanted, script=sys.stdin.buffer.read().decode(errors="surrogateescape"))

@@ -40,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--series", default="index", help="SERIES, SERIES/N or a directory (default: %(default)s)")
     add("--each", action="store_true", help="check after every patch, not only the last")
     add("--rules", type=Path, metavar="FILE", help="also compare under this file or rules.d")
+    rulefile.add_option(parser)
     add("--parts", type=_parts, metavar="LIST", help=f"some of {','.join(PARTS)}")
     add("--long", action="store_true", help="every scenario, 10,000 rule sets and stress")
     add("--seeds", type=_seeds, metavar="FIRST:END", help="each is five rule sets (default: 0:100)")
@@ -68,7 +69,7 @@ def _plan(args: argparse.Namespace) -> Plan:
         raise Error(f"{args.replay} is not a script: no line begins with 'case '")
     usual = PARTS if args.long else () if replay else ("scenarios", "random")
     return Plan(
-        rules=rulefile.read(args.rules) if args.rules else None,
+        rules=rulefile.given(args.rules, args) if args.rules else None,
         source=options.source(args),
         profile=options.profile(args, kconfig.VERIFY),
         stress_profile=options.profile(args, kconfig.STRESS),

@@ -36,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     many("--program", choices=real.known(), help="for programs (default: all)")
     add("--rules", type=Path, metavar="FILE", help="auditctl rules (default: the kselftest's 37)")
+    rulefile.add_option(parser)
     add("--loginuid", type=arguments.login_uid, metavar="UID", help="the workload's login uid")
     add("--kvm", action="store_true", help="time the rate suite on KVM instead of counting")
     boots = f"timed boots for each step (default: {collect.DEFAULT_BOOTS})"
@@ -79,7 +80,7 @@ def _measure(args: argparse.Namespace, out: Path) -> None:
     for option, suite in (("program", "programs"), ("kvm", "rate")):
         if getattr(args, option) and suite not in suites:
             raise Error(f"--{option} is for --suite {suite}")
-    rules = rulefile.read(args.rules) if args.rules else None
+    rules = arguments.rule_set(args.rules, args, forks=True) if args.rules else None
     steps = lineup.choose(args.base, args.series or ["tuning", "index"])
     out.mkdir(parents=True, exist_ok=True)
     # An unwritable directory must show before the builds.

@@ -6,6 +6,7 @@ rulefile.loaded(rules, outcome).warn()
 """
 
 from auditperf.rulefile.loader import ENABLE, LOAD, Loaded, equip, loaded, under
+from auditperf.rulefile.option import add_option, given
 from auditperf.rulefile.reader import Line, Remark, RuleSet, from_text, read
 
 __all__ = [
@@ -15,8 +16,10 @@ __all__ = [
     "Loaded",
     "Remark",
     "RuleSet",
+    "add_option",
     "equip",
     "from_text",
+    "given",
     "loaded",
     "read",
     "under",

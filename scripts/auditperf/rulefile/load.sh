@@ -17,3 +17,10 @@ echo 0 >/proc/sys/kernel/printk_ratelimit
 with_syslog auditctl -R /rulefile/audit.rules >/out/rules.log ||
 	{ cat /out/rules.log >&2; exit 1; }
 auditctl -l >/out/rules.listed
+
+if ! grep -q '^ *-' /out/rules.listed; then
+	reason=$(sed '/^There was an error/,$d' /out/rules.log | tail -n 1 |
+		sed 's/ on line [0-9]*//' | tr -c ' -~\n' '?')
+	printf '%s%s\n' "$(cat nothing)" "${reason:-not a rule}" >&2
+	exit 1
+fi

@@ -10,18 +10,16 @@ from auditperf.errors import Error
 from auditperf.guest import programs
 from auditperf.guest.job import Job, Outcome
 from auditperf.rulefile import names
-from auditperf.rulefile.reader import Line, Remark, RuleSet
+from auditperf.rulefile.reader import Line, Remark, RuleSet, places
 
 LOAD = "sh /rulefile/load.sh || exit\n"
-"""Shell that loads the rules. It leaves audit enabled or disabled, as it was."""
+"""Shell that loads the rules. It leaves audit as it was, and exits if no rule loads."""
 ENABLE = "auditctl -b 8192 -e 1 >/dev/null || exit\n"
 """Shell that enables audit. Only processes forked after it are audited."""
 
 _HERE = Path(__file__).parent
 # Go on after an error, so that all of them are reported.
 _HEADER = b"-i\n"
-# Named accounts are system accounts, clear of the login uids that rules test for.
-_FIRST_ID = 200
 _FAILED = re.compile(r"There was an error in line (\d+) of ")
 _LISTS = ("user", "task", "entry", "watch", "exit", "exclude", "filesystem", "io_uring")
 
@@ -43,19 +41,21 @@ class Loaded:
 
 def equip(job: Job, rules: RuleSet) -> Job:
     """`job` with all that LOAD needs, for a script that says itself when to load."""
-    named = names.named(rules)
+    named, ids = names.named(rules), names.ids(rules).items()
+    trees = set(named.directories)
+    loadable = replace(rules, lines=tuple(_in_field_order(line, trees) for line in rules.lines))
     texts = {
         "directories": "".join(f"{path}\0" for path in named.directories),
         "files": "".join(f"{path}\n" for path in named.files),
         "passwd": "".join(
-            f"{name}:x:{uid}:{uid}::/:/bin/false\n"
-            for uid, name in enumerate(named.users, _FIRST_ID)
+            f"{name}:x:{n}:{n}::/:/bin/false\n" for (kind, name), n in ids if kind == "user"
         ),
-        "group": "".join(f"{name}:x:{gid}:\n" for gid, name in enumerate(named.groups, _FIRST_ID)),
+        "group": "".join(f"{name}:x:{n}:\n" for (kind, name), n in ids if kind == "group"),
+        "nothing": ui.inert(f"{_nothing(rules)}: {places(rules.lines[:1])}: "),
     }
     files: dict[str, Path | bytes] = {
         "/rulefile/load.sh": _HERE / "load.sh",
-        "/rulefile/audit.rules": _HEADER + rules.content,
+        "/rulefile/audit.rules": _HEADER + loadable.content,
         **{f"/rulefile/{n}": text.encode(errors="surrogateescape") for n, text in texts.items()},
     }
     tools = [
@@ -63,6 +63,19 @@ def equip(job: Job, rules: RuleSet) -> Job:
         programs.compile_c("with_syslog", [_HERE / "with_syslog.c"]),
     ]
     return replace(job, files=files | dict(job.files), programs=[*tools, *job.programs])
+
+
+def _in_field_order(line: Line, directories: set[str]) -> Line:
+    if not line.perm_first:
+        return line
+    (_, path), (_, perm), *_ = line.options
+    watch, _, keys = line.text.removeprefix("-w ").partition(f" -p {perm}")
+    field = "dir" if path in directories else "path"
+    return replace(line, text=f"-a always,exit -S all -F perm={perm} -F {field}={watch}{keys}")
+
+
+def _nothing(rules: RuleSet) -> str:
+    return f"no rule of {rules.name} could be loaded"
 
 
 def under(rules: RuleSet, job: Job) -> Job:
@@ -74,8 +87,11 @@ def loaded(rules: RuleSet, outcome: Outcome) -> Loaded:
     """Read what LOAD left behind. `rejected` has every rule of `rules` that is not in force."""
     rejected = _rejected(rules.lines, outcome.read("rules.log"))
     failed = {remark.line for remark in rejected}
-    lines = _kernel_order([line for line in rules.lines if line not in failed])
-    listing = [text for text in outcome.read("rules.listed").split("\n") if text.startswith("-")]
+    lines = kernel_order([line for line in rules.lines if line not in failed])
+    if rejected and not lines:
+        raise Error(f"{_nothing(rules)}: {rejected[0]}", outcome.out / "rules.log")
+    # A watch whose perm= came first is listed with a space in front.
+    listing = re.findall(r"(?m)^ ?(-.*)", outcome.read("rules.listed"))
     if len(listing) != len(lines):
         raise Error(
             f"auditctl accepted {len(lines)} lines of {rules.name}, "
@@ -104,7 +120,7 @@ def list_of(line: Line) -> str:
     return next((word for word in words if word in _LISTS), "exit")
 
 
-def _kernel_order(lines: list[Line]) -> list[Line]:
+def kernel_order(lines: Sequence[Line]) -> list[Line]:
     first = {line for line in lines if "-A" in dict(line.options)}
     ordered = [line for line in reversed(lines) if line in first]
     ordered += (line for line in lines if line not in first)

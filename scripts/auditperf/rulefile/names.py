@@ -1,19 +1,34 @@
 """The paths, users and groups that must exist for a rule set to load as it does at home."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from auditperf.rulefile.reader import RuleSet
+from auditperf.rulefile.reader import Line, RuleSet
 
-_FIELD = re.compile(r"(\w+)(?:!=|>=|<=|&=|[=<>&])(.*)")
-_USERS = {"uid", "euid", "suid", "fsuid", "auid", "loginuid", "obj_uid"}
-_GROUPS = {"gid", "egid", "sgid", "fsgid", "obj_gid"}
+FIELD = re.compile(r"(\w+)(!=|>=|<=|&=|[=<>&])(.*)")
+ACCOUNT_FIELDS = {
+    **dict.fromkeys(("uid", "euid", "suid", "fsuid", "auid", "loginuid", "obj_uid"), "user"),
+    **dict.fromkeys(("gid", "egid", "sgid", "fsgid", "obj_gid"), "group"),
+}
+# Named accounts are system accounts, clear of the login uids that rules test for.
+FIRST_ID = 200
+
 _ACCOUNT = re.compile(r"(?!(?:root|unset)$)[A-Za-z_][^:]*")
-# `-w PATH` makes a directory rule if PATH is a directory, and only its name can tell us.
+# `-w PATH` makes a directory rule if PATH is a directory. Some names leave no doubt.
+_A_DIRECTORY = re.compile(
+    r".*/|(/usr(/local)?)?/(s?bin|lib(64)?)"
+    r"|/(boot|dev|etc|home|media|mnt|opt|root|run|srv|tmp|usr|var|var/(lib|log|tmp))"
+)
+_A_FILE = re.compile(
+    r"(/usr(/local)?)?/s?bin/[^/]+|.*\.(allow|cfg|conf|defs|deny|json|log|sock|toml|ya?ml)"
+    r"|/etc/(crontab|fstab|group|g?shadow|hosts|issue(\.net)?|localtime|passwd|sudoers)"
+    r"|/etc/(security/opasswd|ssh/sshd_config)|(/var)?/(log|run)/([buw]tmp|(last|tally)log)"
+)
 _USUALLY_A_DIRECTORY = re.compile(
-    r".*(/|\.d|/\.ssh|/s?bin|/lib(64)?|/cron\.(hourly|daily|weekly|monthly))"
-    r"|/(boot|home|media|mnt|opt|srv)|/home/[^/]+|(/usr)?/lib/modules|/usr/share/selinux"
+    r".*(\.d|/\.ssh|/s?bin|/lib(64)?|/cron\.(hourly|daily|weekly|monthly))"
+    r"|/home/[^/]+|(/usr)?/lib/modules|/usr/share/selinux"
     r"|/etc/(NetworkManager|apparmor|audisp|audit|docker|network|security|selinux|ssh|systemd)"
     r"|/etc/sysconfig(/network-scripts)?|/var/(log/audit|spool/cron(/crontabs)?|lib/[^/.]+)"
     r"|(/var)?/(run|log)/faillock"
@@ -30,29 +45,71 @@ class Names:
     groups: list[str]
 
 
+def values(line: Line) -> Iterator[tuple[str, str]]:
+    """Each field with its value. The path after -w is the field "watch"."""
+    for option, value in line.options:
+        if option == "-w":
+            yield "watch", value
+        elif option == "-F" and (field := FIELD.fullmatch(value)):
+            yield field[1], field[3]
+
+
+def accounts(line: Line) -> list[tuple[str, str]]:
+    """Each name of an account, after "user" or "group"."""
+    return [
+        (ACCOUNT_FIELDS[field], value)
+        for field, value in values(line)
+        if field in ACCOUNT_FIELDS and _ACCOUNT.fullmatch(value)
+    ]
+
+
+def ids(rules: RuleSet) -> dict[tuple[str, str], int]:
+    """The id in the guest of each account."""
+    found = named(rules)
+    return {
+        (kind, name): rules.ids.get((kind, name), made_up)
+        for kind, members in (("user", found.users), ("group", found.groups))
+        for made_up, name in enumerate(members, FIRST_ID)
+    }
+
+
+def _taken_for_directory(rules: RuleSet, path: str) -> bool:
+    by_name = _A_DIRECTORY.fullmatch(path) or _USUALLY_A_DIRECTORY.fullmatch(path)
+    return rules.is_directory.get(path, bool(by_name))
+
+
+def guessed(rules: RuleSet, *, directory: bool) -> dict[Line, str]:
+    """The watches whose path is taken for a directory, or for a file, with no proof."""
+    fields = [(line, *pair) for line in rules.lines for pair in values(line)]
+    paths = _creatable({v for _, field, v in fields if field in ("watch", "dir", "path", "exe")})
+    proven = {parent for path in paths for parent in path.parents}
+    proven |= _creatable({v for _, field, v in fields if field == "dir" or v.endswith("/")})
+    doubtful = paths - proven
+    return {
+        line: path
+        for line, field, path in fields
+        if field == "watch" and PurePosixPath(path) in doubtful and path not in rules.is_directory
+        if not (_A_DIRECTORY.fullmatch(path) or _A_FILE.fullmatch(path))
+        if _taken_for_directory(rules, path) == directory
+    }
+
+
 def named(rules: RuleSet) -> Names:
     directories: set[str] = set()
     files: set[str] = set()
-    users: set[str] = set()
-    groups: set[str] = set()
-    for line in rules.lines:
-        for option, value in line.options:
-            if option == "-w":
-                (directories if _USUALLY_A_DIRECTORY.fullmatch(value) else files).add(value)
-            elif option == "-F" and (field := _FIELD.fullmatch(value)):
-                if field[1] == "dir":
-                    directories.add(field[2])
-                elif field[1] in ("path", "exe"):
-                    files.add(field[2])
-                elif field[1] in _USERS | _GROUPS and _ACCOUNT.fullmatch(field[2]):
-                    (users if field[1] in _USERS else groups).add(field[2])
+    for field, value in (pair for line in rules.lines for pair in values(line)):
+        if field == "dir" or (field == "watch" and _taken_for_directory(rules, value)):
+            directories.add(value)
+        elif field in ("watch", "path", "exe"):
+            files.add(value)
+    people = sorted({account for line in rules.lines for account in accounts(line)})
     leaves, trees = _creatable(files), _creatable(directories)
     trees |= {parent for path in leaves | trees for parent in path.parents[:-1]}
     return Names(
         sorted(map(str, trees)),
         sorted({str(path) for path in leaves - trees} - rules.missing),
-        sorted(users),
-        sorted(groups),
+        [name for kind, name in people if kind == "user"],
+        [name for kind, name in people if kind == "group"],
     )
 
 

@@ -1,0 +1,199 @@
+"""What a rule file does not say, and rules under which nothing can be measured."""
+
+import os
+import pwd
+import re
+import subprocess
+import sys
+from argparse import Namespace
+
+import pytest
+
+from auditperf import cli, rulefile
+from auditperf.bench import arguments
+from auditperf.errors import Error
+from auditperf.rulefile import guesses, host, names
+
+
+@pytest.fixture(autouse=True)
+def configured(tmp_path, monkeypatch):
+    monkeypatch.setattr(host, "CONFIGURED", tmp_path / "audit.rules")
+    return host.CONFIGURED
+
+
+@pytest.fixture
+def write(tmp_path):
+    def save(text):
+        (tmp_path / "a.rules").write_text(text)
+        return tmp_path / "a.rules"
+
+    return save
+
+
+def own(path):
+    return rulefile.given(path, Namespace(this_host=True))
+
+
+def test_guesses_are_named_with_their_opposite(write, capsys):
+    paths = ["/data", "/var/www", "/etc/passwd", "/opt/x/", "/etc/x.d", "/srv/a", "/srv/a/b.conf"]
+    path = write("".join(f"-w {path}\n" for path in paths))
+    rules = rulefile.given(path, Namespace(this_host=False))
+    told = capsys.readouterr().err
+    assert "guessed: a.rules:1-2 (/data, /var/www): the path is a file;" in told
+    assert "guessed: a.rules:5 (/etc/x.d): the path is a directory;" in told
+    assert "--this-host" in told
+    as_directories, as_files = (names.named(guess.opposite) for guess in guesses.made(rules))
+    assert {"/data", "/var/www"} <= set(as_directories.directories) & set(names.named(rules).files)
+    assert "/etc/x.d" in as_files.files
+
+
+def test_this_host_answers_for_paths(write, tmp_path, capsys):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "link").symlink_to("data")
+    (tmp_path / "file.d").touch()
+    watched = ["data", "link", "file.d", "absent.d/", "far/away"]
+    path = write("".join(f"-w {tmp_path}/{name}\n" for name in watched))
+    rules = own(path)
+    named = names.named(rules)
+    assert {f"{tmp_path}/data", f"{tmp_path}/link"} <= set(named.directories)
+    assert f"{tmp_path}/absent.d" not in named.directories
+    assert named.files == [f"{tmp_path}/far/away", f"{tmp_path}/file.d"]
+    told = capsys.readouterr().err
+    assert re.findall(r"guessed: (\S+)", told) == ["a.rules:5"]
+    assert "absent.d/ is no directory on this machine" in told
+    assert rules.digest != rulefile.read(path).digest
+
+
+def test_this_host_answers_for_accounts(write, capsys):
+    rules = own(write("-a exit,always -F uid=nobody\n-a exit,always -F gid=no-such-group\n"))
+    real = pwd.getpwnam("nobody").pw_uid
+    assert names.ids(rules) == {("user", "nobody"): real, ("group", "no-such-group"): 200}
+    assert re.findall(r"guessed: (.*?): ", capsys.readouterr().err) == ["a.rules:2 (no-such-group)"]
+
+
+def test_this_host_tells_which_listed_watches_are_never_rules(write, configured, capsys):
+    path = write("-w /tmp -p wa\n-w /etc -p wa -k k\n-w /usr -p x\n")
+    never = "-a never,exit -F dir=/tmp/ -F perm=aw"
+    assert [line.number for line in own(path).maybe_never] == [1, 2, 3]
+    assert "cannot look up which listed watches are never rules" in capsys.readouterr().err
+
+    configured.write_text(f"-D\n{never} -F uid=0\n{never}\n-w /etc/ -k k -p wa\n")
+    texts = [line.text for line in own(path).lines]
+    assert texts == [never, "-w /etc/ -k k -p wa", "-w /usr -p x"]
+    assert "guessed: a.rules:3: the action is always" in capsys.readouterr().err
+
+
+def test_a_listed_space_is_a_guess_unless_the_path_is_here(write, tmp_path):
+    (tmp_path / "my dir").mkdir()
+    path = write(f"-w {tmp_path}/my dir -p wa\n-w /one /two -p wa\n")
+    assert [line.number for line in rulefile.read(path).joined] == [1, 2]
+    assert any(guess.text.startswith("a.rules:2: a space") for guess in guesses.made(own(path)))
+
+
+@pytest.mark.parametrize(
+    "command", ["analyze", "bench", "explain", "profile", "run", "verify", "workloads"]
+)
+def test_every_command_reads_rules_alike(command, write, tmp_path, capsys, monkeypatch):
+    def stop(rules):
+        raise Error(f"looked up {rules.name}")
+
+    monkeypatch.setattr(host, "looked_up", stop)
+    words = [command, "--this-host", *([] if command == "explain" else ["--rules"])]
+    assert cli.main([*words, str(write("-w /a\n"))]) == 1
+    assert "looked up a.rules" in capsys.readouterr().err
+    assert cli.main([*words, str(write("milk\neggs\n"))]) == 1
+    assert "has no audit rule (a.rules:1: not a rule: milk)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "verdict"),
+    [
+        ("-a task,never", "would"),
+        ("-a never,task -F auid=unset", "would"),
+        ("-A never,task -F auid=-1 -F uid<500", "would"),
+        ("-a never,task -F auid>=1000", "would"),
+        ("-a never,task -F uid!=chrony", "would"),
+        ("-a never,task -F exe!=/bin/vi", "would"),
+        ("-a always,exclude -F msgtype=SYSCALL", "would"),
+        ("-a exclude,never -F msgtype>=1300 -F msgtype<1400", "would"),
+        ("-a always,exclude -F msgtype!=AVC -F auid=1000", "would"),
+        ("-a never,task -F pid>1", "may"),
+        ("-a always,exclude -F msgtype>=USER_AUTH", "may"),
+        ("-a never,task -F auid=1000", "forked"),
+        ("-a never,task -F uid=chrony -F pid>1", ""),
+        ("-a never,task -F exe=/bin/vi", ""),
+        ("-a never,task\n-A always,task -F uid=root", ""),
+        ("-a always,exclude -F msgtype=CWD", ""),
+        ("-a always,exclude -F auid=1001", ""),
+        ("-a never,exit -S all", ""),
+    ],
+)
+def test_lines_that_stop_the_measurement_are_named(write, capsys, line, verdict):
+    path, args = write(f"-w /etc/\n{line}\n"), Namespace(this_host=False, suite=["rulesets"])
+    if verdict == "would":
+        with pytest.raises(Error, match=f"a.rules:2: {re.escape(line)} would"):
+            arguments.rule_set(path, args)
+    else:
+        arguments.rule_set(path, args)
+        told = re.findall(r"warning: a.rules:2: .*?(may|forked)", capsys.readouterr().err)
+        assert "".join(told) == verdict
+
+
+@pytest.mark.parametrize("command", ["analyze", "bench", "profile", "workloads"])
+def test_measuring_commands_refuse_them(command, write, capsys):
+    path = write("-a never,task -F uid=0\n")
+    assert cli.main([command, "--rules", str(path)]) == 1
+    assert "a.rules:1: -a never,task -F uid=0 would" in capsys.readouterr().err
+
+
+def test_a_workload_forks_under_its_login_uid(write, capsys):
+    path = write("-a never,task -F auid=7\n")
+    assert cli.main(["workloads", "--rules", str(path), "--loginuid", "7"]) == 1
+    assert "a.rules:1: -a never,task -F auid=7 would" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_escapes_are_spelled_out_on_every_way_to_the_terminal(terminal):
+    program = """
+import argparse
+from auditperf import ui
+text = "a\\x1b]0;title\\x07\\x9b\\r\\udce9\\u00e9"
+ui.say(text)
+ui.warn(text)
+with ui.progress(text):
+    print(text)
+argparse.ArgumentParser().error(text)
+"""
+    env = os.environ | {"PYTHONUTF8": "1", "TERM": "xterm", "NO_COLOR": ""}
+    env |= {"FORCE_COLOR": "1"} if terminal else {}
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True)
+    spelled = "a\\x1b]0;title\\x07\\x9b\\r\\udce9\u00e9".encode()
+    assert done.stdout == spelled + b"\n"
+    assert done.stderr.count(b"title") == done.stderr.count(spelled) >= 4
+    assert (b"\x1b[33mwarning" in done.stderr) == terminal
+
+
+@pytest.mark.guest
+@pytest.mark.parametrize("command", ["explain", "bench --method icount --rules"])
+def test_a_file_of_which_auditctl_loads_nothing(command, write, capsys):
+    path = write("# none\n-a always,exit -F arch=b64 -S x\x1b[2J\n-w relative\n")
+    assert cli.main([*command.split(), str(path), "--base", "7.3", "--series", "baseline"]) == 1
+    told = capsys.readouterr().err
+    assert "no rule of a.rules could be loaded: a.rules:2: Syscall name unknown: x?[2J" in told
+
+
+@pytest.mark.guest
+def test_explain_counts_what_a_wrong_guess_would_change(write, capsys):
+    options = ["--base", "7.3", "--series", "baseline"]
+    listed = write("-w /srv/my dir -p wa\n -p wa-w /srv/a\u3000b -k k\n")
+    assert cli.main(["explain", str(listed), *options]) == 0
+    guessed = capsys.readouterr().out
+    assert "Lines that watch one file: a.rules:1-2\n" in guessed
+    would, taken = re.search(r"would add (\d+) to getpid, not (\d+)", guessed).groups()
+    assert int(would) > int(taken)
+
+    written = write(
+        "-w /srv/my\\ dir/ -p wa\n-a always,exit -F perm=wa -F dir=/srv/a\u3000b -k k\n"
+    )
+    assert cli.main(["explain", str(written), *options]) == 0
+    assert re.search(r"baseline +unset +(\d+)", capsys.readouterr().out)[1] == would

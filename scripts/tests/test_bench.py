@@ -1,5 +1,6 @@
 """Reports, stored samples, options and resuming. No kernel is built or booted."""
 
+import io
 import json
 from dataclasses import replace
 from types import SimpleNamespace
@@ -114,8 +115,17 @@ def test_markdown_table():
     assert text == "## T\n\n| name | n |\n| --- | ---: |\n| audit_x \\_y\\_ | 1 |\n\n- [a\\](b)\n"
 
 
+def test_a_table_shows_in_a_locale_that_lacks_its_characters(monkeypatch):
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    Table("é", ["name"], [["规.rules"]]).show()
+    assert b"\xe9\n" in out.buffer.getvalue()
+    assert rb"\u89c4.rules" in out.buffer.getvalue()
+
+
 def test_samples_survive_storage(tmp_path):
     assert samples.load(samples.save(steps_result(), tmp_path)) == steps_result()
+    stray = replace(steps_result(), notes=[b"caf\xe9.rules".decode(errors="surrogateescape")])
+    assert samples.load(samples.save(stray, tmp_path)) == stray
 
 
 @pytest.mark.parametrize(

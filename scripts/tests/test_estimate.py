@@ -1,15 +1,17 @@
 """Reading loads and pricing them. The counts are made up, in the layouts that the tools print."""
 
 import json
+import re
 import shutil
 import subprocess
 from dataclasses import replace
 
 import pytest
 
-from auditperf import cli
+import debian_perf
+from auditperf import cli, rulefile, sources
 from auditperf.bench import samples
-from auditperf.bench.samples import Result, Sample, StepInfo
+from auditperf.bench.samples import Result, RuleFile, Sample, StepInfo
 from auditperf.errors import Error
 from auditperf.workloads import estimate, load, prices
 from auditperf.workloads.load import Load
@@ -133,10 +135,32 @@ def test_real_strace():
         INTERVALS + PLAIN,
         EACH_CORE,
         CORE_INTERVALS,
+        SEPARATED.replace("1500.00,msec", "1500.000000,"),
+        SEPARATED.replace("1500.00,msec", "1500,000000,"),
+        # 6.17 and 6.18 may print the clock in nanoseconds, with no unit.
+        PLAIN.replace("1,500.00 msec", "1,500,000,000"),
+        PLAIN.replace("1,500.00 msec", "1,500,000,000").translate(GERMAN),
+        PLAIN.replace("1,500.00 msec", "1500000000 ns"),
+        SEPARATED.replace("1500.00,msec", "1500000000,"),
+        JSON.replace('1500.000000", "unit" : "msec', '1500000000.000000", "unit" : "'),
+        CORE_INTERVALS.replace(".00;msec", "000000;").replace(";", ","),
     ],
 )
 def test_perf_layouts(text):
     assert read(text) == Load({"other": 1_234_567}, seconds=2, cpu_seconds=1.5)
+
+
+@pytest.mark.parametrize("layout", ["", "-x,", "-j"])
+@pytest.mark.parametrize("version", ["6.1", "7.3"])
+def test_the_clock_of_real_perf(tmp_path, version, layout):
+    """With -v it also prints the raw count, which is in ns."""
+    perf = [debian_perf.program(version, tmp_path), "stat", "-v", *layout.split()]
+    done = subprocess.run([*perf, "-e", "task-clock", "true"], capture_output=True, text=True)
+    if "perf_event_paranoid" in done.stderr:
+        pytest.skip("this user may not use perf")
+    ns = int(re.findall(r"^task-clock\S*: (\d+) \d+ \d+$", done.stderr, re.M)[-1])
+    found = read(f"{done.stderr}\n1,,raw_syscalls:sys_enter,1,100.00\n")
+    assert found.cpu_seconds == pytest.approx(ns / 1e9, abs=1e-5)
 
 
 def test_perf_named_calls_leave_a_remainder():
@@ -267,3 +291,42 @@ def test_share_of_a_file(run):
 )
 def test_refusals(run, words, message):
     assert message in run(*words)
+
+
+def test_every_base_on_offer_has_an_estimate(capsys):
+    answered = []
+    for base in sources.bases():
+        try:
+            assert cli.main(["estimate", "--base", base, "--mix", "stat=9,read=9", "--json"]) == 0
+        except SystemExit:
+            assert "invalid choice" in capsys.readouterr().err
+        else:
+            answered.append(json.loads(capsys.readouterr().out)["base"])
+    assert {"5.10", "6.12", "7.3"} <= set(answered)
+
+
+def test_rules_are_found_by_their_name_or_by_what_their_file_holds(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    files, found = [], []
+    for name, cost in (("a.rules", 100), ("b.rules", 200)):
+        files.append(RuleFile(name, rulefile.from_text("", f"-w /{name}").digest, 1, [], [], []))
+        one = Sample("icount", "baseline", 0, "", name, "getpid", None, True, "call", [cost])
+        found += [one, replace(one, context=False, runs=[0])]
+    steps = [StepInfo("baseline", "", "")]
+    path = samples.save(
+        Result("rulesets", "7.3", "", {"cpu": ""}, [], steps, [], files, found), tmp_path
+    )
+
+    def cost(rules):
+        status = cli.main(["estimate", f"--result={path}", "--rate=1", "--json", "--rules", rules])
+        out, err = capsys.readouterr()
+        return None if status else [row["added_per_call"] for row in json.loads(out)["rows"]], err
+
+    assert cost("a") == cost("a.rules") == cost("gone/a.rules") == ([100], "")
+    (tmp_path / "rules.d").mkdir()
+    (tmp_path / "rules.d/a.rules").write_text("# renamed\n-D\n-w /b.rules\n")
+    assert cost("rules.d") == cost("rules.d/a.rules") == ([200], "")
+    (tmp_path / "a.rules").write_text("-w /edited\n")
+    assert "bench --base 7.3 --suite rulesets --rules ./a.rules" in cost("./a.rules")[1]
+    figures, warning = cost("a.rules")
+    assert (figures, "has other rules" in warning) == ([100], True)

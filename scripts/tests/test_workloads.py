@@ -3,21 +3,21 @@
 import json
 import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from auditperf import cli, data, rulefile, sources
+from auditperf import cli, rulefile, sources
 from auditperf.bench import lineup
-from auditperf.bench.methods import ICOUNT
+from auditperf.bench.methods import ICOUNT, UML
 from auditperf.bench.suites import NO_CONTEXT
 from auditperf.errors import Error
-from auditperf.guest.job import Job
+from auditperf.guest.job import Job, Outcome
 from auditperf.workloads import cold, rate, real, report, stored
 from auditperf.workloads.setting import Setting, helper
 from auditperf.workloads.stored import Run, Sample
 
 STATE = {"cpu": "$a$ CPU", "pti": True, "pcid": False, "thp": "never", "huge_kb": 0}
-RESULTS = sorted((data.RESULTS / "workloads").glob(f"*/*{stored.SUFFIX}"))
 
 
 def line(ns, steps=100, **changes):
@@ -65,6 +65,9 @@ def test_report_from_a_bench_host(tmp_path):
         (line(1, cpu="another"), "different CPUs"),
         (line(1, format=2), "format 2"),
         (line(1)[:40], "line 1"),
+        (line(0), "line 1"),
+        (line(1, calls="10"), "line 1"),
+        (line(1, working_set_kb=[0]), "line 1"),
         ("hello\n", "no line"),
     ],
 )
@@ -111,11 +114,40 @@ def test_damaged_results_are_refused(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("path", RESULTS, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_stored_reports_follow_from_their_samples(path):
-    run = stored.load(path)
-    text = path.with_name(f"{run.suite}.md").read_text()
-    assert all(table.markdown() in text for table in report.SUITES[run.suite](run))
+@pytest.fixture
+def timed(tmp_path, monkeypatch):
+    """A setting whose guests all give the same cold times, and the steps that it has booted."""
+    booted = []
+
+    def run(kernel, job):
+        booted.append(kernel.step if "--no-context" not in job.script else NO_CONTEXT)
+        outcome = Outcome(tmp_path / "guest")
+        outcome.out.mkdir(parents=True)
+        raw = {"working_set_kb": 64, "iterations": 10, "ns": [1300, 2400], "clock_ns": [300, 400]}
+        (outcome.out / "cold").write_text(json.dumps(raw))
+        return outcome
+
+    monkeypatch.setattr(cold, "UML", replace(UML, machine=SimpleNamespace(run=run)))
+    monkeypatch.setattr(cold, "proc", SimpleNamespace(output=lambda _: line(900)))
+    builder = SimpleNamespace(
+        source=SimpleNamespace(base="5.10"),
+        build=lambda step, _: SimpleNamespace(step=step.name, describe=dict),
+    )
+    return Setting(builder, lineup.choose("5.10", ["tuning/1"]), boots=6), booted
+
+
+def test_cold_times_leave_out_the_clock(timed):
+    run = cold.measure(timed[0])
+    assert [sample.runs for sample in run.select(step="baseline")] == [[100, 200]] * 6
+    assert run.distinct("working_set_kb") == [64]
+
+
+def test_timed_rounds_have_every_step_in_a_varying_order(timed):
+    setting, booted = timed
+    cold.measure(setting)
+    rounds = [booted[start : start + 3] for start in range(0, len(booted), 3)]
+    assert [sorted(each) for each in rounds] == [["baseline", NO_CONTEXT, "tuning/1"]] * 6
+    assert len({each[0] for each in rounds}) > 1
 
 
 def baseline(**options):

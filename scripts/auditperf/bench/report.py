@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from auditperf import cache, ui
+from auditperf import cache, decoding, ui
 from auditperf.bench import comparison, counts, samples, table
 from auditperf.bench.samples import Result, RuleFile
 from auditperf.bench.table import Table
@@ -71,11 +71,9 @@ def make(path: Path, directory: Path) -> None:
     result = samples.load(path)
     if result.suite not in _TABLES:
         raise Error(f"{path} is from the suite {result.suite!r}, which this auditperf lacks")
-    try:
+    with decoding.using(path):
         tables = [*_TABLES[result.suite](result), provenance(result)]
         figures, plot = summary(result), plots.png(result)
-    except (LookupError, ValueError, TypeError, StopIteration) as failure:
-        raise Error(f"{path} is incomplete or damaged: {failure!r}") from None
 
     name = result.suite
     picture = f"\n![Plot of the first table]({name}.png)\n" if plot else ""

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from auditperf import cache
-from auditperf.errors import Error
+from auditperf import cache, decoding
+from auditperf.decoding import Incomplete, Number
 
 FORMAT = 1
 SUFFIX = ".samples.json"
@@ -31,7 +31,7 @@ class Sample:
     context: bool
     quantity: str
     """A quiet `call`, one on a `watched` file, a `recorded` one, or `load`, `delete`, `memory`."""
-    runs: list[float]
+    runs: list[Number]
     """Empty if a call that was to be quiet emitted a record."""
     rules: dict[str, int] = field(default_factory=dict)
     """As read back from the kernel: on the `exit` list, and `covering` the syscall."""
@@ -87,7 +87,7 @@ class Result:
         audited = [s for s in same if s.context and (s.case, s.loginuid, s.quantity) == wanted]
         bare = [s for s in same if not s.context]
         if not audited or not bare:
-            raise Error(f"the result has no count of {syscall} on {step} with {case}")
+            raise Incomplete(f"the result has no count of {syscall} on {step} with {case}")
         # Where it was measured under the same rules, it has the same dentries and marks.
         reference = next((sample for sample in bare if sample.case == case), bare[0])
         return audited[0].value - reference.value if audited[0].runs else None
@@ -104,18 +104,11 @@ def save(result: Result, directory: Path) -> Path:
 
 
 def load(path: Path) -> Result:
-    try:
-        fields = json.loads(path.read_text("utf-8-sig"))
-        if (version := fields.pop("format")) != FORMAT:
-            raise Error(f"{path} is in format {version}; this auditperf reads format {FORMAT}")
-        for name, kind in (("steps", StepInfo), ("rule_files", RuleFile), ("samples", Sample)):
-            fields[name] = [kind(**item) for item in fields[name]]
-        result = Result(**fields)
-        if not result.select(step=BASELINE):
-            raise ValueError("no sample of the baseline")
-        if not all(isinstance(run, int | float) for s in result.samples for run in s.runs):
-            raise ValueError("a run is not a number")
-    except (ValueError, KeyError, TypeError, AttributeError) as failure:
-        cause = f"no {failure}" if isinstance(failure, KeyError) else failure
-        raise Error(f"{path} does not hold the samples of `auditperf bench`: {cause}") from None
+    what = "the samples of `auditperf bench`"
+    result = decoding.decode(path.read_bytes(), Result, path, what, FORMAT)
+    with decoding.using(path):
+        if not result.select(step=BASELINE) or BASELINE not in (s.name for s in result.steps):
+            raise Incomplete("it lacks the baseline")
+        if "cpu" not in result.host:
+            raise Incomplete("it names no host CPU")
     return result

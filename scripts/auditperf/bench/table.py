@@ -35,19 +35,23 @@ class Table:
         """Print to stdout. Only a terminal's width makes cells wrap."""
         width = None if sys.stdout.isatty() else _UNLIMITED
         console = Console(markup=False, highlight=False, emoji=False, width=width)
+
+        def shown(text: str) -> str:
+            """The locale may lack some characters."""
+            encoded = printable(text).encode(console.encoding, "backslashreplace")
+            return encoded.decode(console.encoding)
+
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
         for i, name in enumerate(self.columns):
             justify = i < self.text_columns
-            grid.add_column(
-                printable(name), justify="left" if justify else "right", overflow="fold"
-            )
+            grid.add_column(shown(name), justify="left" if justify else "right", overflow="fold")
         for row in self.rows:
-            grid.add_row(*map(printable, row))
-        console.print(printable(self.title), style="bold")
+            grid.add_row(*map(shown, row))
+        console.print(shown(self.title), style="bold")
         if self.rows:
             console.print(grid)
         for note in self.notes:
-            console.print(f" - {printable(note)}")
+            console.print(f" - {shown(note)}")
         console.print()
 
 

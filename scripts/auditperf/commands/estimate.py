@@ -10,13 +10,20 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from auditperf import data, options, sources
+from auditperf import data, decoding, options, sources
 from auditperf.bench import arguments, samples
 from auditperf.errors import Error
 from auditperf.workloads import estimate, load
 from auditperf.workloads.load import Load
 
 _DEFAULT_BASE = "7.3"
+_STORED = ("workloads/{}/rulesets", "bench/{}/steps")
+
+
+def _stored(base: str) -> Path | None:
+    """The project's result for 37 rules: of every kind of call, or else of getpid."""
+    paths = (data.RESULTS / f"{name}{samples.SUFFIX}".format(base) for name in _STORED)
+    return next(filter(Path.exists, paths), None)
 
 
 def _amount(text: str) -> float:
@@ -40,12 +47,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     which("--result", type=Path, metavar="FILE", help=f"a *{samples.SUFFIX} of `auditperf bench`")
     which(
         "--base",
-        choices=sources.bases(),
+        choices=list(filter(_stored, sources.bases())),
         default=_DEFAULT_BASE,
         help="use the project's result for 37 rules on this kernel (default: %(default)s)",
     )
     add(
-        "--rules", action="append", metavar="NAME", help="one rule set of the result (default: all)"
+        "--rules",
+        action="append",
+        metavar="FILE|NAME",
+        help="rules that the result has measured, by their file or their name (default: all)",
     )
     add("--loginuid", type=arguments.login_uid, metavar="UID", help="if the result has several")
     study = "to turn counts into time (default: %(default)s, as in the study)"
@@ -77,20 +87,22 @@ def _load(args: argparse.Namespace) -> Load:
     return replace(found, instructions=args.instructions or found.instructions)
 
 
-def _result(args: argparse.Namespace) -> samples.Result:
-    path = args.result or data.RESULTS / "workloads" / args.base / f"rulesets{samples.SUFFIX}"
-    if not args.result and not path.exists():
+def _result(args: argparse.Namespace) -> Path:
+    path: Path | None = args.result or _stored(args.base)
+    if path is None:
         raise Error(f"no stored result for {args.base}; give --result from `auditperf bench`")
     if path.is_dir():
         names = ", ".join(sorted(file.name for file in path.glob(f"*{samples.SUFFIX}")))
         raise Error(f"{path} is a directory; name one result in it ({names or 'it has none'})")
-    return samples.load(path)
+    return path
 
 
 def run(args: argparse.Namespace) -> int:
     budget = estimate.Budget(_load(args), args.cpus, args.ghz, args.ipc)
-    result = _result(args)
-    rows = estimate.rows(budget, result, args.rules or (), args.loginuid)
+    path = _result(args)
+    result = samples.load(path)
+    with decoding.using(path):
+        rows = estimate.rows(budget, result, args.rules or (), args.loginuid)
     if args.json:
         figures = {"load": asdict(budget.load), "rows": [asdict(row) for row in rows]}
         print(json.dumps({"format": 1, "base": result.base, **figures}, indent=1))

@@ -1,14 +1,17 @@
 """The share of a load's CPU that audit takes, from the stored cost of single calls."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from auditperf import rulefile, ui
 from auditperf.bench import suites
 from auditperf.bench.methods import METHODS
-from auditperf.bench.samples import BASELINE, Result
+from auditperf.bench.samples import BASELINE, SUFFIX, Result
 from auditperf.bench.table import Table
+from auditperf.decoding import Incomplete
 from auditperf.errors import Error
 from auditperf.workloads import from_perf, from_strace, prices
 from auditperf.workloads.load import UNNAMED, Load
@@ -87,21 +90,44 @@ def read_load(name: str, content: bytes) -> Load:
     raise Error(f"{name} holds neither `strace -c` nor `perf stat` output; both write to stderr")
 
 
+def _case(result: Result, wanted: str) -> str:
+    """A rule set of `result`, by its name or by a file with the same rules."""
+    cases, path = result.distinct("case", context=True, quantity="call"), Path(wanted)
+    named = next((c for c in cases if path.name in (c, c.removesuffix(".rules"))), None)
+    is_name = named is not None and wanted == path.name
+    if not (path.is_file() if is_name else path.exists()):
+        if named is None:
+            raise Error(
+                f"{wanted!r} is no file, and the result has no such rules, only: {', '.join(cases)}"
+            )
+        return str(named)
+    digest = rulefile.read(path).digest
+    same = [file.name for file in result.rule_files if file.digest == digest and file.name in cases]
+    if same:
+        return str(named if named in same else same[0])
+    if is_name:
+        ui.warn(f"the file {wanted} has other rules than the result's {named}, which is used")
+        return str(named)
+    count = ["auditperf", "bench", "--base", result.base, "--suite", "rulesets", "--rules", wanted]
+    raise Error(
+        f"the rules in {wanted} have not been measured; run `{shlex.join(count)} --out DIR`,"
+        f" and give --result DIR/rulesets{SUFFIX}"
+    )
+
+
 def _cases(result: Result, wanted: Sequence[str]) -> list[str]:
+    if wanted:
+        return [_case(result, each) for each in wanted]
     cases = result.distinct("case", context=True, quantity="call")
-    if not wanted:
-        usual = [c for c in cases if c != suites.ZERO_RULES and not c.endswith(suites.CROWDED)]
-        return usual or cases
-    known = {name: case for case in cases for name in (case, case.removesuffix(".rules"))}
-    if missing := [name for name in wanted if Path(name).name not in known]:
-        raise Error(f"the result has no rules {missing[0]!r}, only: {', '.join(cases)}")
-    return [known[Path(name).name] for name in wanted]
+    return [c for c in cases if c != suites.ZERO_RULES and not c.endswith(suites.CROWDED)] or cases
 
 
 def rows(
     budget: Budget, result: Result, rules: Sequence[str] = (), loginuid: int | None = None
 ) -> list[Row]:
-    load, found = budget.load, []
+    load, found, cases = budget.load, [], _cases(result, rules)
+    if unknown := set(result.distinct("method")) - set(METHODS):
+        raise Incomplete(f"it has the unknown method {min(unknown)!r}")
     loginuids = result.distinct("loginuid", context=True)
     if loginuid not in loginuids:
         if loginuid is not None:
@@ -113,7 +139,7 @@ def rows(
     lookups = set(prices.kinds(load)) & set(prices.LOOKUPS)
     for method in methods:
         total, what = budget.amount(method)
-        for case in _cases(result, rules):
+        for case in cases:
             for step in result.steps:
                 if not (each := prices.measured(result, method, step.name, case, loginuid)):
                     continue
@@ -126,6 +152,8 @@ def rows(
                 a_call = None if added is None else added / load.total
                 share = None if added is None else 100 * added / total
                 found.append(Row(method, case, step.name, a_call, share, not lookups <= set(each)))
+    if not found:
+        raise Incomplete("it has the cost of no call under these rules")
     return found
 
 

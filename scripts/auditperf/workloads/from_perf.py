@@ -16,11 +16,12 @@ _STAMP = r"\s*(?:(?P<time>\d+\.\d{9})(?=\W))?"
 _PLAIN = re.compile(
     # After the interval's time may come a CPU or thread, or a core and its number of CPUs.
     rf"{_STAMP}\s*(?:(?:S\d+[-\w]*|N\d+)\s+\d+\s+|(?:CPU\d+|\S.*-\d+)\s+)?"
-    rf"(?P<value><not \w+>|\d(?:[,.{GROUPING}]?\d)*)\s+(?:(?:msec|ns)\s+)?"
+    rf"(?P<value><not \w+>|\d(?:[,.{GROUPING}]?\d)*)\s+(?:(?P<unit>msec|ns)\s+)?"
     rf"(?P<event>{_EVENT})(?:\s.*)?"
 )
 _SEPARATED = re.compile(
-    rf"{_STAMP}(?P<head>.*?)(?P<mark>[,;|\t ])(?:msec|ns)?(?P=mark)(?P<event>{_EVENT})(?P=mark).*"
+    rf"{_STAMP}(?P<head>.*?)(?P<mark>[,;|\t ])(?P<unit>msec|ns)?(?P=mark)"
+    rf"(?P<event>{_EVENT})(?P=mark).*"
 )
 _TIMES = re.compile(r"\s*(\d+[.,]\d+)(?: +\+- +\S+)?\s+seconds (time elapsed|user|sys)\b.*")
 
@@ -29,6 +30,7 @@ _TIMES = re.compile(r"\s*(\d+[.,]\d+)(?: +\+- +\S+)?\s+seconds (time elapsed|use
 class _Count:
     event: str
     value: str
+    unit: str | None
     time: float | None
     """The end of its interval."""
 
@@ -40,23 +42,39 @@ def _count(line: str) -> _Count | None:
         event, value = str(item.get("event")), str(item["counter-value"])
         if not re.fullmatch(_EVENT, event):
             return None
-        value = value if "clock" in event else value.partition(".")[0]
-        return _Count(event, value, item.get("interval"))
+        unit = item.get("unit")
+        value = value if unit == "msec" else value.partition(".")[0]
+        return _Count(event, value, unit, item.get("interval"))
     if found := _PLAIN.fullmatch(line):
         value = found["value"]
     elif found := _SEPARATED.fullmatch(line):
         *before, value = found["head"].split(found["mark"])
-        if "clock" in found["event"] and found["mark"] == "," and value.isdecimal() and before:
-            value = f"{before[-1]}.{value}"  # The locale's decimal comma split the number.
+        if "clock" in found["event"] and _has_decimal_comma(found):
+            value = f"{before[-1]}.{value}"
     else:
         return None
-    return _Count(found["event"], value.strip(), float(found["time"]) if found["time"] else None)
+    time = float(found["time"]) if found["time"] else None
+    return _Count(found["event"], value.strip(), found["unit"], time)
+
+
+def _has_decimal_comma(line: re.Match[str]) -> bool:
+    """Whether the locale split the value of a line of -x,. A core's count of CPUs is no part."""
+    decimals = r"\d+" if line["unit"] == "msec" else r"\d{6}"
+    head = re.sub(r"\b(?:S\d+[-\w]*|N\d+),\d+,", "", line["head"])
+    return line["mark"] == "," and bool(re.fullmatch(rf"(?:.*,)?\s*\d+,{decimals}", head))
 
 
 def _decimal(text: str) -> float:
     """perf prints times with decimals, so the last mark is the decimal one in any locale."""
     found = re.fullmatch(r"(.*)[.,](\d+)", text)
     return float(f"{whole(found[1])}.{found[2]}") if found else whole(text)
+
+
+def _milliseconds(clock: _Count) -> float:
+    """With no unit, old versions print milliseconds to six places, and 6.17 and 6.18 whole ns."""
+    if clock.unit == "msec" or re.search(r"[.,]\d{6}$", clock.value):
+        return _decimal(clock.value)
+    return whole(clock.value) / 1e6
 
 
 def _name(event: str) -> str | None:
@@ -86,7 +104,7 @@ def _totals(lines: list[str]) -> dict[str, float]:
                     totals["time elapsed"] += count.time - (last if count.time >= last else 0)
                     last = count.time
                 if (name := _name(count.event)) and not count.value.startswith("<not"):
-                    totals[name] += (_decimal if "clock" in name else whole)(count.value)
+                    totals[name] += _milliseconds(count) if "clock" in name else whole(count.value)
             elif re.match(r"[^#']*\d\W+\w*syscalls:sys_", line) and "perf " not in line:
                 raise ValueError("this is no format of perf stat")
         except (ValueError, TypeError) as problem:

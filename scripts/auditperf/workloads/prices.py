@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from auditperf.bench.methods import METHODS
 from auditperf.bench.samples import BASELINE, Result
-from auditperf.errors import Error
+from auditperf.decoding import Incomplete
 from auditperf.workloads.load import Load
 
 Prices = Mapping[str, float | None]
@@ -53,7 +53,7 @@ def kinds(load: Load) -> dict[str, dict[str, float]]:
 def _price(prices: Prices, kind: str) -> float | None:
     measured = next((name for name in (kind, *_STAND_INS[kind]) if name in prices), None)
     if measured is None:
-        raise Error(f"the result measures only {', '.join(prices)}, and this load needs {kind}")
+        raise Incomplete(f"it measures only {', '.join(prices)}, and this load needs {kind}")
     price = prices[measured]
     if measured != "open" or price is None:
         return price
@@ -83,7 +83,7 @@ def measured(result: Result, method: str, step: str, case: str, loginuid: int | 
         boots = result.select(syscall=syscall, quantity="call", context=True, **audited)
         bare = result.select(method=method, step=BASELINE, syscall=syscall, context=False)
         if not bare:
-            raise Error(f"the result has no time for {syscall} without an audit context")
+            raise Incomplete(f"it has no time for {syscall} without an audit context")
         with_audit, without = (statistics.median(s.value for s in x) for x in (boots, bare))
         prices[syscall] = with_audit - without
     return prices

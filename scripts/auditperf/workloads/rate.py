@@ -1,13 +1,17 @@
 """The rate and working-set benchmark: audit_rate in guests, or its output from a bench host."""
 
-import json
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
+from msgspec import Meta
+
+from auditperf import decoding
 from auditperf.bench.methods import ICOUNT, Method
 from auditperf.bench.suites import NO_CONTEXT
+from auditperf.decoding import Positive
 from auditperf.errors import Error
 from auditperf.guest.job import Job
 from auditperf.workloads import stored
@@ -31,21 +35,31 @@ class Point:
     """Percent of that rate."""
 
 
+@dataclass(frozen=True)
+class _Line:
+    """As audit_rate prints it."""
+
+    working_set_kb: int
+    steps: int
+    calls: Positive
+    ns: Annotated[list[Positive], Meta(min_length=1)]
+    cpu: str
+    pti: bool | None
+    pcid: bool | None
+    thp: str
+    huge_kb: int | None
+
+
 def parse(step: str, text: str, origin: Path = Path("audit_rate's output")) -> list[Sample]:
     found = []
     for number, line in enumerate(text.splitlines(), 1):
         if not line.lstrip().startswith("{"):  # The kselftest may have spoken first.
             continue
-        try:
-            raw = json.loads(line)
-            stored.check_format(origin, raw["format"])
-            runs = [round(ns / raw["calls"], 2) for ns in raw["ns"]]
-            if min(runs) <= 0:
-                raise ValueError("a run took no time")
-            environment = {key: raw[key] for key in _ENVIRONMENT}
-            found.append(Sample(step, runs, environment, "", raw["working_set_kb"], raw["steps"]))
-        except (ValueError, LookupError, TypeError, ZeroDivisionError) as failure:
-            raise Error(f"{origin}: line {number} is not audit_rate's: {failure!r}") from None
+        where = f"{origin}: line {number}"
+        raw = decoding.decode(line, _Line, where, "audit_rate's figures", stored.FORMAT)
+        runs = [round(ns / raw.calls, 2) for ns in raw.ns]
+        environment = {key: getattr(raw, key) for key in _ENVIRONMENT}
+        found.append(Sample(step, runs, environment, "", raw.working_set_kb, raw.steps))
     if not found:
         raise Error(f"{origin} holds no line from audit_rate")
     return found

@@ -13,6 +13,8 @@ from auditperf.bench.methods import ICOUNT
 from auditperf.bench.probes import Boot, Probe
 from auditperf.bench.samples import BASELINE, Result
 from auditperf.bench.suites import NO_CONTEXT
+from auditperf.decoding import Incomplete
+from auditperf.errors import Error
 from auditperf.guest import programs
 from auditperf.guest.job import Job, Outcome
 from auditperf.workloads import estimate, prices, rate
@@ -36,7 +38,7 @@ class Program:
 
 
 def known() -> dict[str, Program]:
-    table = tomllib.loads(Path(__file__).with_name("programs.toml").read_text())
+    table = tomllib.loads(Path(__file__).with_name("programs.toml").read_text("utf-8"))
     return {name: Program(name, **fields) for name, fields in table.items()}
 
 
@@ -110,7 +112,10 @@ def added(run: Run, program: str, step: str) -> float:
 
 
 def syscalls(run: Run, program: str) -> Load:
-    return estimate.read_load(program, run.strace[program].encode())
+    try:
+        return estimate.read_load(f"the strace of {program}", run.strace[program].encode())
+    except Error as failure:
+        raise Incomplete(failure.cause) from None
 
 
 def predicted(run: Run, program: str, step: str) -> float | None:

@@ -4,13 +4,12 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from auditperf import cache, ui
+from auditperf import cache, decoding, ui
 from auditperf.bench import stats, table
 from auditperf.bench.methods import ICOUNT
 from auditperf.bench.samples import BASELINE
 from auditperf.bench.suites import NO_CONTEXT
 from auditperf.bench.table import Table
-from auditperf.errors import Error
 from auditperf.workloads import cold, labels, rate, real, stored
 from auditperf.workloads.estimate import percent
 from auditperf.workloads.rate import Point
@@ -139,10 +138,8 @@ def make(path: Path, directory: Path) -> None:
     from auditperf.workloads import plots
 
     run = stored.load(path)
-    try:
+    with decoding.using(path):
         tables, plot = [*SUITES[run.suite](run), _about(run)], plots.png(run)
-    except (LookupError, ValueError, TypeError, ZeroDivisionError) as failure:
-        raise Error(f"{path} is incomplete or damaged: {failure!r}") from None
     cache.write(directory / f"{run.suite}.png", plot)
     text = f"{table.markdown(tables)}\n![Plot]({run.suite}.png)\n"
     cache.write(directory / f"{run.suite}.md", text)

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from auditperf import cache
+from auditperf import cache, decoding
 from auditperf.bench.samples import BASELINE
 from auditperf.bench.suites import NO_CONTEXT
-from auditperf.errors import Error
+from auditperf.decoding import Number
 
 FORMAT = 1
 SUFFIX = ".raw.json"
@@ -22,7 +22,7 @@ class Sample:
 
     step: str
     """NO_CONTEXT stands for the baseline's kernel and a task that is not audited."""
-    runs: list[float]
+    runs: list[Number]
     """Instructions or ns: for one run of a program, one call and its work, or one call."""
     environment: Environment
     """The CPU, and the state of PTI, PCID and huge pages."""
@@ -47,7 +47,7 @@ class Run:
     command: str = ""
     strace: dict[str, str] = field(default_factory=dict)
     """The summary of each program's syscalls."""
-    prices: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    prices: dict[str, dict[str, Number | None]] = field(default_factory=dict)
     """For each step, the instructions that audit adds to single calls."""
     walks: list[Sample] = field(default_factory=list)
     """How fast the host walks each working set."""
@@ -78,17 +78,6 @@ def save(run: Run, directory: Path) -> Path:
     return path
 
 
-def check_format(path: Path, version: object) -> None:
-    if version != FORMAT:
-        raise Error(f"{path} is in format {version}; this auditperf reads format {FORMAT}")
-
-
 def load(path: Path) -> Run:
-    try:
-        fields = json.loads(path.read_text("utf-8-sig"))
-        check_format(path, fields.pop("format"))
-        for name in ("samples", "walks"):
-            fields[name] = [Sample(**item) for item in fields[name]]
-        return Run(**fields)
-    except (ValueError, KeyError, TypeError, AttributeError) as failure:
-        raise Error(f"{path} is not a result of `auditperf workloads`: {failure!r}") from None
+    what = "a result of `auditperf workloads`"
+    return decoding.decode(path.read_bytes(), Run, path, what, FORMAT)

@@ -1,0 +1,146 @@
+"""Stored results: tables follow from their samples, old ones open, damaged ones are named.
+
+format1/ holds samples as the first release stored them. They are never made again.
+"""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+
+from auditperf import cli, data
+from auditperf.bench import plots, report, samples
+from auditperf.bench.table import Table
+from auditperf.errors import Error
+from auditperf.workloads import plots as workload_plots
+from auditperf.workloads import report as workload_report
+from auditperf.workloads import stored
+
+OLD = Path(__file__).with_name("format1")
+MAKERS = {samples.SUFFIX: report.make, stored.SUFFIX: workload_report.make}
+REPORTS = sorted(p for top in ("bench", "workloads") for p in (data.RESULTS / top).rglob("*.md"))
+GONE = object()
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing and printing take most of a report's time, and have tests of their own."""
+    monkeypatch.setattr(plots, "png", lambda result: result.suite != "matching" and b"plot")
+    monkeypatch.setattr(workload_plots, "png", lambda _: b"plot")
+    monkeypatch.setattr(Table, "show", lambda _: None)
+
+
+def make(path, directory):
+    MAKERS["".join(path.suffixes[-2:])](path, directory)
+
+
+@pytest.mark.parametrize("path", REPORTS, ids=lambda path: str(path.relative_to(data.RESULTS)))
+def test_each_stored_report_follows_from_its_samples(undrawn, tmp_path, path):
+    (source,) = filter(Path.exists, (path.with_name(path.stem + suffix) for suffix in MAKERS))
+    make(source, tmp_path)
+    assert (tmp_path / path.name).exists()
+    for made in tmp_path.iterdir():
+        kept = path.with_name(made.name).read_bytes()
+        if made.suffix == ".png":
+            assert kept.startswith(b"\x89PNG")
+        else:
+            assert kept.decode() == made.read_text("utf-8"), f"make it again from {source}"
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        (
+            "steps.samples.json",
+            "| index/8 | 343 | 343 | 343 | 343 | 1 | 143 | -851 (-71.3%) | no change |",
+        ),
+        ("scaling.samples.json", "| 10,000 | 190,581 | 160 |"),
+        ("matching.samples.json", "| after 1,000 others | 38,872 | 19,617 (-49.5%) |"),
+        ("programs.raw.json", "| dd | index/9 | 12,294,527 | 0.24% | +30.4% | -58.1% |"),
+    ],
+)
+def test_results_of_the_first_release_still_open(undrawn, tmp_path, name, row):
+    make(OLD / name, tmp_path)
+    text = (tmp_path / f"{name.partition('.')[0]}.md").read_text("utf-8")
+    assert row in text
+    assert "index/9" in text
+
+
+def test_estimate_prices_the_steps_of_the_first_release(capsys):
+    words = ["estimate", "--rate=1", "--json", f"--result={OLD}/rulesets.samples.json"]
+    assert cli.main(words) == 0
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    costs = {row["step"]: row["added_per_call"] for row in rows}
+    assert costs == {"baseline": 994, "tuning/2": 1003, "index/9": 143}
+
+
+def damaged(value, others):
+    """Copies of `value` with one part replaced or gone. Of a list, only the first item is tried."""
+    yield from (other for other in others if other != value)
+    if isinstance(value, dict):
+        for key, part in value.items():
+            for new in damaged(part, others):
+                yield {k: v for k, v in {**value, key: new}.items() if v is not GONE}
+    elif isinstance(value, list) and value:
+        for new in damaged(value[0], others):
+            yield [new, *value[1:]] if new is not GONE else value[1:]
+
+
+def priced(path, directory):
+    with pytest.MonkeyPatch.context() as patch:
+        said = []
+        patch.setattr("auditperf.ui.say", said.append)
+        if cli.main(["estimate", "--rate=1", f"--result={path}"]):
+            raise Error(said[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [
+        ("scaling.samples.json", make),
+        ("steps.samples.json", make),
+        ("programs.raw.json", make),
+        ("rulesets.samples.json", priced),
+    ],
+)
+def test_any_damage_is_harmless_or_named(undrawn, tmp_path, name, use):
+    path, refused = tmp_path / name, 0
+    for fields in damaged(json.loads((OLD / name).read_bytes()), [GONE, [1], [], "x", 0]):
+        path.write_text("" if fields is GONE else json.dumps(fields))
+        try:
+            use(path, tmp_path / "out")
+        except Error as failure:
+            assert str(path) in str(failure)
+            refused += 1
+    assert refused > 100
+
+
+@pytest.mark.parametrize("command", [["report"], ["estimate", "--rate=1", "--result"]])
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda fields: fields.update(notes=[1]), "$.notes[0]"),
+        (lambda fields: fields["host"].pop("cpu"), "no host CPU"),
+        (lambda fields: fields["samples"][3].update(runs=[math.nan]), "$.samples[3].runs[0]"),
+        (lambda fields: fields["samples"][3].update(context="no"), "$.samples[3].context"),
+        (lambda fields: fields["steps"].clear(), "lacks the baseline"),
+    ],
+)
+def test_the_damaged_part_is_named(tmp_path, capsys, command, damage, cause):
+    fields, path = json.loads((OLD / "steps.samples.json").read_bytes()), tmp_path / "x.json"
+    damage(fields)
+    path.write_text(json.dumps(fields))
+    assert cli.main([*command, str(path)]) == 1
+    message = capsys.readouterr().err
+    assert str(path) in message
+    assert cause in message
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("load", [samples.load, stored.load])
+@pytest.mark.parametrize("content", [b"", b'{"format": 1, "su', b"\xff\0\xfe", b"[" * 9999])
+def test_a_file_that_is_not_json_is_named(tmp_path, load, content):
+    (tmp_path / "result").write_bytes(content)
+    with pytest.raises(Error, match="result is damaged"):
+        load(tmp_path / "result")

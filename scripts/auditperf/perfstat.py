@@ -1,6 +1,5 @@
 """Runs scripts/perf-stat, and reads what it stores as figures for one call."""
 
-import json
 import math
 import re
 import shlex
@@ -8,9 +7,13 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from auditperf import data, selftest
+from msgspec import Meta
+
+from auditperf import data, decoding, selftest
 from auditperf.bench.table import Table
+from auditperf.decoding import Incomplete, Number, Positive
 from auditperf.errors import Error
 from auditperf.guest import programs
 from auditperf.guest.job import Job
@@ -27,6 +30,10 @@ _ALIASES = {"cpu-cycles": "cycles", "branch-instructions": "branches"}
 # cycles, cycles:u, cpu_core/cycles/, cpu_core/cycles/u or cpu_core/cycles:u/
 _EVENT = re.compile(r"(?:[^/]+/)?(?P<name>[^/:]+)(?P<modifiers>.*)")
 _MISSING = ("<not supported>", "<not counted>")
+_NO_MEAN = (
+    "the counters are from perf stat -r, which prints the last repeat in 6.1 and their sum in 6.3;"
+    " with such a version, measure again"
+)
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,7 @@ def parse(text: str) -> dict[str, Counter]:
 def read_fields(path: Path) -> dict[str, list[str]]:
     """A file of key=value lines that the shell scripts wrote or read."""
     fields: dict[str, list[str]] = {}
-    for line in path.read_text(errors="replace").splitlines():
+    for line in path.read_text("utf-8", "replace").splitlines():
         key, _, value = line.partition("=")
         fields.setdefault(key, []).append(value)
     if (found := fields.get("format", ["none"])[0]) != str(FORMAT):
@@ -152,37 +159,63 @@ class Result:
         return Table(title, ["figure", "for one call", "standard error", ""], rows, notes)
 
 
+@dataclass(frozen=True)
+class _Rules:
+    total: int
+    exit: int
+    covering: int
+
+
+@dataclass(frozen=True)
+class _Repeat:
+    """A line of audit_bench --json."""
+
+    syscall: str
+    iterations: Positive
+    ns: Annotated[list[Number], Meta(min_length=1)]
+    clock_ns: list[Number]
+    context: bool
+    proven: bool
+    loginuid: int
+    rules: _Rules
+
+    @property
+    def subject(self) -> str:
+        return (
+            f"{self.syscall} with {self.rules.total} rules ({self.rules.exit} on the exit list,"
+            f" {self.rules.covering} covering it), login uid {self.loginuid}"
+            + ("" if self.context else ", no audit context")
+            + ("" if self.proven else "; audit was locked, so the context is not proven")
+        )
+
+
 def load(directory: Path) -> Result:
     if not (directory / "host").is_file():
         raise Error(f"{directory} is not a result of perf-stat.sh: it has no file named host")
     fields = read_fields(directory / "host")
     try:
-        counters = parse((directory / "perf.csv").read_text(errors="replace"))
+        counters = parse((directory / "perf.csv").read_text("utf-8", "replace"))
     except Error as failure:
         raise Error(f"{directory / 'perf.csv'}: {failure}") from None
-    try:
-        samples = list(map(json.loads, (directory / "samples.jsonl").read_text().splitlines()))
-        if unknown := {sample["format"] for sample in samples} - {FORMAT}:
-            raise Error(f"{directory} has samples in format {unknown.pop()}, not {FORMAT}")
-        if len(samples) != int(fields["repeats"][0]) or "release" not in fields:
-            raise ValueError("part of it is missing")
-        first, rules = samples[0], samples[0]["rules"]
-        subject = (
-            f"{first['syscall']} with {rules['total']} rules ({rules['exit']} on the exit list,"
-            f" {rules['covering']} covering it), login uid {first['loginuid']}"
-            + ("" if first["context"] else ", no audit context")
-            + ("" if first["proven"] else "; audit was locked, so the context is not proven")
-        )
+    path = directory / "samples.jsonl"
+    repeats = [
+        decoding.decode(line, _Repeat, path, "audit_bench's samples", FORMAT)
+        for line in path.read_bytes().splitlines()
+    ]
+    with decoding.using(directory):
+        if len(repeats) != int(fields["repeats"][0]) or "release" not in fields:
+            raise Incomplete("host and samples.jsonl do not both describe every repeat")
         ns = [
-            (total - clock) / sample["iterations"]
-            for sample in samples
-            for total, clock in zip(sample["ns"], sample["clock_ns"], strict=True)
+            (total - clock) / repeat.iterations
+            for repeat in repeats
+            for total, clock in zip(repeat.ns, repeat.clock_ns, strict=True)
         ]
-        calls = first["iterations"] * len(first["ns"])
-    except (ValueError, LookupError, TypeError, ZeroDivisionError) as failure:
-        raise Error(f"the result in {directory} is damaged: {failure}") from None
+        first = repeats[0]
     host = {key: values[0] for key, values in fields.items() if key != "warning"}
-    return Result(host, fields.get("warning", []), subject, calls, ns, counters)
+    warnings = fields.get("warning", [])
+    if len(repeats) > 1 and not (directory / "repeat-1.csv").exists():
+        warnings.append(_NO_MEAN)
+    return Result(host, warnings, first.subject, first.iterations * len(first.ns), ns, counters)
 
 
 def job(arguments: Sequence[str]) -> Job:

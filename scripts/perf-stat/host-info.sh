@@ -5,6 +5,7 @@
 #
 # Usage: host-info.sh [ROOT], where ROOT has proc/ and sys/.
 set -u
+export LC_ALL=C
 root=${1:-}
 cpu=$root/sys/devices/system/cpu
 

@@ -9,11 +9,12 @@ here=$(cd "$(dirname "$0")" && pwd)
 usage() {
 	cat <<EOF
 Usage: perf-stat.sh [-o DIRECTORY] [-r REPEATS] [-e EVENTS] [-- AUDIT_BENCH OPTIONS]
-Print \`perf stat -d -r 5\` for one call. Set-up and warm-up are not counted.
+Print perf stat's counters for one call, as the mean of five repeats.
+Set-up and warm-up are not counted.
 
   -o DIRECTORY  keep the raw result in this new directory
   -r REPEATS    instead of 5
-  -e EVENTS     instead of -d; fewer events need no multiplexing
+  -e EVENTS     instead of the usual ten; fewer events need no multiplexing
 
 PERF and AUDIT_BENCH name the programs to use.
 EOF
@@ -36,9 +37,7 @@ need_count -r "$repeats"
 [ "$repeats" -ge 1 ] || die "-r must be at least 1"
 [ ! -e "$output" ] || die "$output exists already"
 [ -d "$(dirname -- "${output:-.}")" ] || die "there is no directory to hold $output"
-perf=${PERF:-perf}
-version=$("$perf" --version 2>&1) ||
-	die "$perf does not run: install perf (Debian: linux-perf), or set PERF"
+locate_perf
 
 work=$(mktemp -d)
 partial=
@@ -56,23 +55,29 @@ if ! [ -f "$work/trial" ] || [ "$(grep -c '"method":"syscall"' "$work/trial")" !
 fi
 
 {
-	printf 'format=1\nrepeats=%s\nperf=%s\n' "$repeats" "$version"
+	printf 'format=1\nrepeats=%s\nperf=%s\n' "$repeats" "$perf_version"
 	sh "$here/host-info.sh"
 } >"$result/host"
 
-if [ -n "$events" ]; then counters=--event=$events; else counters=-d; fi
+# By name, because what -d counts differs between versions.
+usual=task-clock,context-switches,cpu-migrations,page-faults
+usual=$usual,cycles,instructions,branches,branch-misses,L1-dcache-loads,L1-dcache-load-misses
 : >"$result/samples.jsonl"
-"$perf" stat "$counters" -r "$repeats" -x ';' -o "$result/perf.csv" \
-	-D -1 --control "fifo:$work/control,$work/ack" -- \
-	"$AUDIT_BENCH" "$@" --json "$result/samples.jsonl" \
-	--perf-control "$work/control,$work/ack" >"$result/ktap" 2>"$work/errors" || :
+repeat=0
+while [ $((repeat += 1)) -le "$repeats" ]; do
+	counts=$result/repeat-$repeat.csv
+	"$PERF" stat "--event=${events:-$usual}" -x ';' -o "$counts" \
+		-D -1 --control "fifo:$work/control,$work/ack" -- \
+		"$AUDIT_BENCH" "$@" --json "$result/samples.jsonl" \
+		--perf-control "$work/control,$work/ack" >>"$result/ktap" 2>"$work/errors" || :
 
-# perf's status speaks for the last repeat at best. Only one that passed leaves a line.
-passed=$(grep -c '' "$result/samples.jsonl") || :
-if [ "$passed" != "$repeats" ] || ! grep -q ';' "$result/perf.csv"; then
-	grep -v '^Events \(en\|dis\)abled' "$work/errors" | awk '!seen[$0]++' >&2
-	die "$passed of $repeats repeats passed under perf, which must be 5.10 or later"
-fi
+	# Not every perf hands on its command's status. Only a repeat that passed leaves a line.
+	if [ "$(grep -c '' "$result/samples.jsonl")" != "$repeat" ] || ! grep -qs ';' "$counts"; then
+		grep -v '^Events \(en\|dis\)abled' "$work/errors" >&2 || :
+		die "repeat $repeat of $repeats failed under $perf_version (5.10 or later is needed)"
+	fi
+done
+awk -f "$here/mean.awk" "$result"/repeat-*.csv >"$result/perf.csv"
 
 if [ -n "$output" ]; then
 	partial=$output.partial

@@ -4,12 +4,19 @@ No test machine has a PMU, so the hardware counts here are made up, in the layou
 prints. SKYLAKE is the study's UEK6 column, multiplied by a million calls.
 """
 
+import calendar
 import json
+import os
+import subprocess
+import time
+from pathlib import Path
 
 import pytest
 
+import debian_perf
 from auditperf import cli, kconfig, kernel, perfstat, proc, series, sources
 from auditperf.errors import Error
+from auditperf.guest import programs
 from auditperf.guest.qemu import Qemu
 
 SKYLAKE = """\
@@ -106,6 +113,8 @@ def test_awk_on_the_bench_host_agrees(tmp_path, csv):
         ("host", "format=2\n", "has format 2"),
         ("samples.jsonl", '{"format": 2}\n', "format 2"),
         ("samples.jsonl", "", "damaged"),
+        ("samples.jsonl", '{"format": 1, "syscall": 7}', "samples.jsonl is damaged"),
+        ("host", "format=1\nrelease=5.4\nrepeats=x\n", "damaged"),
         ("samples.jsonl", '{"format": 1, "sys', "damaged"),
     ],
 )
@@ -146,6 +155,96 @@ def test_host_info_warns_about_noisy_settings(tmp_path, governor, no_turbo, smt,
     assert recorded | {"compiler=gcc (GCC) 8.3", f"smt={'on' if smt else 'off'}"} <= set(lines)
     warnings = [line.removeprefix("warning=") for line in lines if line.startswith("warning=")]
     assert [" ".join(warning.split()[:2]) for warning in warnings] == warned
+
+
+def perf_stat(tmp_path, perf, *options, **environment):
+    """perf-stat.sh on known_faults.c, whose five repeats take 1, 4, 9, 16 and 25 faults a call."""
+    program = programs.compile_c("known_faults", [Path(__file__).with_name("known_faults.c")])
+    return subprocess.run(
+        ["sh", perfstat.SCRIPTS / "perf-stat.sh", *options],
+        env={**os.environ, "PERF": str(perf), "AUDIT_BENCH": str(program), **environment},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+
+
+@pytest.mark.parametrize("version", debian_perf.VERSIONS)
+def test_each_real_perf_gives_the_mean_of_the_repeats(tmp_path, version):
+    perf = debian_perf.program(version, tmp_path)
+    done = perf_stat(tmp_path, perf, "-o", "usual")
+    if "perf_event_paranoid" in done.stderr:
+        pytest.skip("this user may not use perf")
+    assert done.returncode == 0, done.stderr
+    result = perfstat.load(tmp_path / "usual")
+    assert result.host["perf"].startswith(f"perf version {version}.")
+    assert result.figure("page-faults") == pytest.approx(11, abs=0.03)
+    assert result.counters["page-faults"].error_percent == pytest.approx(39.31, abs=0.2)
+    assert set(perfstat.FIGURES) - set(result.counters) == {"ns", "IPC"}
+    assert not any("perf stat -r" in warning for warning in result.warnings)
+
+    # Under this name, the faults reach the table without a PMU.
+    printed = perf_stat(tmp_path, perf, "-r", "2", "-e", "page-faults/name=cycles/").stdout
+    (row,) = (line.split() for line in printed.splitlines() if line.startswith("cycles"))
+    assert float(row[1]) == pytest.approx(2.5, abs=0.03)
+
+
+def test_a_repeat_that_fails_leaves_no_result(tmp_path):
+    perf = tmp_path / "perf"
+    real = debian_perf.program("6.1", tmp_path)
+    perf.write_text(f'#!/bin/sh\ncase $* in *repeat-3*) exit ;; esac\nexec "{real}" "$@"\n')
+    perf.chmod(0o755)
+    done = perf_stat(tmp_path, perf, "-o", "result")
+    if "perf_event_paranoid" in done.stderr:
+        pytest.skip("this user may not use perf")
+    assert (done.returncode, "repeat 3 of 5 failed" in done.stderr) == (1, True)
+    assert not (tmp_path / "result").exists()
+
+
+def test_the_mean_follows_the_task_between_core_types(tmp_path):
+    repeats = [
+        "9000;;cpu_atom/cycles/;1;1.00\n100;;cpu_core/cycles/;99;99.00\n7;;branches;9;100.00\n",
+        "300;;cpu_atom/cycles/;99;100.00\n<not counted>;;cpu_core/cycles/;0;0.00\n"
+        "<not counted>;;branches;0;0.00\n",
+    ]
+    for number, text in enumerate(repeats):
+        (tmp_path / str(number)).write_text(text)
+    mean = proc.output(["awk", "-f", perfstat.SCRIPTS / "mean.awk", "0", "1"], cwd=tmp_path)
+    assert perfstat.parse(mean) == {
+        "cycles": perfstat.Counter(200, 50, 99.5, user_only=False),
+        "branches": perfstat.Counter(7, None, 50, user_only=False),
+    }
+
+
+def test_a_result_of_perfs_own_repeats_opens_with_a_warning(tmp_path):
+    samples = store(tmp_path, repeats=2) / "samples.jsonl"
+    samples.write_text(samples.read_text() * 2)
+    result = perfstat.load(tmp_path)
+    assert result.figure("cycles") == 761.65
+    assert ["perf stat -r" in warning for warning in result.warnings] == [True]
+
+
+def test_the_scripts_set_their_own_locale_time_zone_and_umask(tmp_path):
+    """Stand-ins tell what they were given, as few machines have a locale with a decimal comma."""
+    for name in ("perf", "awk", "sort"):
+        real = debian_perf.program("6.1", tmp_path) if name == "perf" else programs.find(name)
+        tell = f'echo {name} "$LC_ALL" >>"{tmp_path}/told"'
+        (tmp_path / name).write_text(f'#!/bin/sh\n{tell}\nexec "{real}" "$@"\n')
+        (tmp_path / name).chmod(0o755)
+    foreign = {"LC_ALL": "C.UTF-8", "TZ": "EAST-13", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    proc.output(["sh", perfstat.SCRIPTS / "host-info.sh"], env=foreign)
+    before = os.umask(0o77)
+    try:
+        done = perf_stat(tmp_path, "perf", "-r", "1", "-o", "result", **foreign)
+    finally:
+        os.umask(before)
+    if "perf_event_paranoid" in done.stderr:
+        pytest.skip("this user may not use perf")
+    assert set((tmp_path / "told").read_text().splitlines()) == {"perf C", "awk C", "sort C"}
+    counts = tmp_path / "result/repeat-1.csv"
+    assert counts.stat().st_mode & 0o777 == 0o644
+    started = time.strptime(counts.read_text().splitlines()[0], "# started on %a %b %d %X %Y")
+    assert calendar.timegm(started) <= counts.stat().st_mtime + 1
 
 
 @pytest.mark.guest

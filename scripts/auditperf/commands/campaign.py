@@ -40,8 +40,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     count = partial(new.add_argument, type=options.positive, metavar="N")
     count("--boots", default=20, help="of each step (default: 20)")
     count("--max-boots", help="default: the plan and two retries a step")
-    count("--repeats", default=5, help="perf stat's -r (default: 5)")
-    new.add_argument("--events", default="", help="perf's events to count, instead of -d")
+    count("--repeats", default=5, help="of perf stat in each boot (default: 5)")
+    new.add_argument("--events", default="", help="perf's events, instead of the usual ten")
     new.add_argument(
         "--settle", type=int, default=60, metavar="SECONDS", help="after each boot (default: 60)"
     )

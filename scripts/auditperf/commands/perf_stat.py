@@ -1,4 +1,4 @@
-"""Show `perf stat -d -r 5` for one syscall, on this host, in a guest, or from a stored result.
+"""Show perf stat's counters for one syscall, on this host, in a guest, or from a stored result.
 
 On this host it needs root, and loads and removes audit rules unless --live is given.
 """
@@ -7,6 +7,7 @@ import argparse
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output", type=Path, metavar="DIR", help="keep the raw result here")
     parser.add_argument("--markdown", action="store_true", help="print Markdown")
     parser.add_argument("--repeats", type=options.positive, default=5, metavar="N")
-    parser.add_argument("--events", help="perf's events to count, instead of -d")
+    parser.add_argument("--events", help="perf's events to count, instead of the usual ten")
     selftest.add_options(parser)
     options.add_build(parser)
 
@@ -41,7 +42,8 @@ def _on_host(arguments: list[str], result: Path) -> None:
         ["sh", perfstat.SCRIPTS / "perf-stat.sh", "-o", result, *arguments],
         env={"AUDIT_BENCH": str(selftest.program()), **os.environ},
         capture_output=True,
-        text=True,
+        encoding="utf-8",
+        errors="replace",
         check=False,
     )
     if done.returncode:
@@ -67,7 +69,7 @@ def _measure(args: argparse.Namespace) -> perfstat.Result:
 def run(args: argparse.Namespace) -> int:
     table = (perfstat.load(args.read) if args.read else _measure(args)).table()
     if args.markdown:
-        print(table.markdown(), end="")
+        sys.stdout.buffer.write(table.markdown().encode())
     else:
         table.show()
     return 0

@@ -9,10 +9,30 @@ grub_menu() {
 	awk -f "${here:?}/grub-menu.awk" "$grub_cfg"
 }
 
+# GRUB clears a one-shot entry by writing straight to the blocks of grubenv. Where it cannot,
+# a kernel that panics boots for ever. grub-reboot warns of only some of these places.
+grub_check_environment() {
+	grubenv=/boot/$grub/grubenv
+	settings=$("$grub-editenv" - list) || die "$grubenv is damaged: $grub-editenv cannot read it"
+	# grub-probe does not know a ZFS pool with newer features.
+	place=$("$grub-probe" --target=fs "$grubenv" 2>/dev/null || stat -f -c %T "/boot/$grub/")
+	for layer in $place $("$grub-probe" --target=abstraction "$grubenv" 2>/dev/null); do
+		case $layer:$settings in
+		# SUSE's GRUB and 2.14 keep the entry in btrfs's header instead.
+		btrfs:*env_block=*) grep -qs env_block "$grub_cfg" && continue ;;
+		btrfs:* | zfs:* | lvm:* | diskfilter:*) ;;
+		*) continue ;;
+		esac
+		[ "$layer" != diskfilter ] || layer="LVM or RAID"
+		die "GRUB cannot boot an entry just once, as $grubenv is on $layer: use --method kexec"
+	done
+}
+
 boot_check() {
 	command -v "$grub-reboot" >/dev/null || die "there is no grub-reboot: try --method kexec"
 	grep -q next_entry "$grub_cfg" ||
 		die "$grub_cfg does not heed grub-reboot: make it again with $grub-mkconfig"
+	grub_check_environment
 }
 
 boot_default() {

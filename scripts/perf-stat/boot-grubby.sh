@@ -9,6 +9,7 @@ boot_check() {
 	if ! command -v grubby >/dev/null || ! command -v "$grub-reboot" >/dev/null; then
 		die "this needs grubby and grub2-reboot: try --method kexec"
 	fi
+	grub_check_environment
 }
 
 boot_default() {

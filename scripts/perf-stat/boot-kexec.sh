@@ -4,6 +4,8 @@
 
 boot_check() {
 	command -v kexec >/dev/null || die "there is no kexec: install kexec-tools"
+	[ "$(cat /proc/sys/kernel/kexec_load_disabled 2>/dev/null)" = 0 ] ||
+		die "this kernel lacks kexec, or kernel.kexec_load_disabled is set: use --method grub"
 }
 
 # Whatever the loader boots is not ours to know.

@@ -6,6 +6,7 @@
 #   status     running, or why not         kernels    "STEP RELEASE" for each step
 #   booting    the slot that is armed      measuring  the slot that is being measured
 #   boots      reboots so far              outcomes   "STEP ok" or "STEP failed"
+#   perf       PERF, for every boot        audit_bench  AUDIT_BENCH, likewise
 #
 # boot-METHOD.sh defines boot_check, boot_default (the default entry's release),
 # boot_entry RELEASE, boot_arm RELEASE (for the next boot only), boot_disarm and boot_go.
@@ -29,6 +30,8 @@ Usage: campaign.sh COMMAND
 
   --method grub|grubby|kexec  how to boot a kernel once (default: grubby if installed, or grub)
   --no-service                install no systemd unit, because your init runs "resume"
+
+PERF and AUDIT_BENCH name the programs to use. start keeps them for every boot.
 EOF
 }
 
@@ -55,6 +58,13 @@ reboots_on_panic() {
 	grep -qE '(^| )panic=-?[1-9]' /proc/cmdline
 }
 
+# Sets $method as start left it.
+recall_method() {
+	method=$(get method)
+	[ -f "$here/boot-$method.sh" ] || die "$state/method is damaged: write grub, grubby or kexec in it"
+	use_method "$method"
+}
+
 use_method() {
 	case $1 in
 	grub | grubby | kexec) ;;
@@ -73,12 +83,53 @@ installed() {
 	echo "${2#/boot/vmlinuz-}"
 }
 
-# Leaves the lines for state/kernels in $kernels.
+must_last() {
+	case $1/ in
+	/tmp/* | /run/* | /dev/shm/*) die "$1 would not survive a reboot: move it to /var/lib" ;;
+	esac
+}
+
+# Distributions keep the config beside the kernel. Without one, only a boot can tell.
+need_config() {
+	[ ! -r "/boot/config-$1" ] || grep -qx "CONFIG_$2=y" "/boot/config-$1" ||
+		die "$1 was built without CONFIG_$2, which a campaign needs"
+}
+
+# The service has none of the environment of whoever started the campaign.
+recall_programs() {
+	PERF=${PERF:-$(get perf)} AUDIT_BENCH=${AUDIT_BENCH:-$(get audit_bench)}
+	export PERF AUDIT_BENCH
+}
+
+# On Ubuntu and Debian 11, perf is a script that chooses a program by uname -r.
+same_perf_on() (
+	shim=$(mktemp -d "$here/uname.XXXXXX")
+	trap 'rm -rf -- "$shim"' EXIT
+	# shellcheck disable=SC2016 # for the script to expand
+	printf '%s\n' '#!/bin/sh' 'case $* in -r | --kernel-release) echo "$RELEASE" && exit ;; esac' \
+		'PATH=${PATH#*:} exec uname "$@"' >"$shim/uname"
+	chmod +x "$shim/uname"
+	[ "$(RELEASE=$1 PATH=$shim:$PATH "$PERF" --version 2>&1)" = "$perf_version" ]
+)
+
+check_programs() {
+	recall_programs
+	locate_perf
+	locate_audit_bench "$here"
+	must_last "$PERF"
+	must_last "$AUDIT_BENCH"
+	for release in $releases; do
+		same_perf_on "$release" ||
+			die "$PERF chooses a perf by uname -r, and has another or none for $release: set PERF" \
+				"to the program itself, such as /usr/bin/perf_5.10 or /usr/lib/linux-tools/*/perf"
+	done
+	measure '' 1 --iterations 1000 --runs 1 >/dev/null || die "a trial measurement failed"
+}
+
+# Leaves the lines for state/kernels in $kernels, and each of their releases in $releases.
 check() {
 	[ "$(id -u)" = 0 ] || die "run this as root"
-	case $here/ in
-	/tmp/* | /run/* | /dev/shm/*) die "$here would not survive a reboot: move it to /var/lib" ;;
-	esac
+	must_last "$here"
 	[ -z "$service" ] || service_check
 	use_method "$method"
 	boot_check
@@ -90,6 +141,13 @@ check() {
 	done)
 	[ ! -f "$state/kernels" ] || [ "$kernels" = "$(get kernels)" ] ||
 		die "the installed kernels have changed since this campaign began: prepare a new one"
+	releases=$(echo "$kernels" | awk '!seen[$2]++ { print $2 }')
+	for release in $releases; do
+		need_config "$release" AUDITSYSCALL
+		need_config "$release" PERF_EVENTS
+		# Each kernel has to load the next.
+		[ "$method" != kexec ] || need_config "$release" KEXEC_CORE
+	done
 
 	# Installing a kernel often makes it the default, and then a bad one has no way back.
 	default=$(boot_default)
@@ -100,8 +158,7 @@ check() {
 	[ "$method" = kexec ] || reboots_on_panic ||
 		echo "warning: with no panic=10 on the command line, a bad kernel waits for a reset" >&2
 
-	locate_audit_bench "$here"
-	measure '' 1 --iterations 1000 --runs 1 >/dev/null || die "a trial measurement failed"
+	check_programs
 	echo "$kernels"
 	echo "$(field "$plan" slot | grep -c '') boots through $method," \
 		"at most $(field "$plan" max_boots) with retries, and one more back to the default"
@@ -156,6 +213,10 @@ finish() {
 	exit
 }
 
+damaged() {
+	finish "stopped: $state/$1 is damaged"
+}
+
 stop_unless_running() {
 	[ "$(get status)" = running ] || exit 0
 }
@@ -164,8 +225,10 @@ boot_next() {
 	stop_unless_running
 	next_slot || finish finished
 	boots=$(get boots)
+	case $boots in '' | 0?* | *[!0-9]*) damaged boots ;; esac
 	[ "$boots" -lt "$(field "$plan" max_boots)" ] || finish "stopped: $boots boots is the limit"
 	release=$(get kernels | awk -v step="$step" '$1 == step "" { print $2 }')
+	[ -n "$release" ] || damaged kernels
 
 	put boots $((boots + 1))
 	put booting "$slot $step $release $(boot_id)"
@@ -198,18 +261,20 @@ resume() {
 	# /run is empty after each boot, and a boot gives one sample.
 	mkdir "/run/auditperf-campaign.$(boot_id)" 2>/dev/null ||
 		die "this boot has had its turn; see 'campaign.sh status'"
-	use_method "$(get method)"
+	recall_method
 	boot_disarm
+	unset PERF AUDIT_BENCH
+	recall_programs
 
 	if [ -f "$state/measuring" ]; then
-		read -r slot step _ <"$state/measuring"
+		read -r slot step _ <"$state/measuring" || damaged measuring
 		if [ -d "$here/results/$slot" ]; then
 			outcome ok
 		else
 			outcome failed "the machine went down during the measurement"
 		fi
 	elif [ -f "$state/booting" ]; then
-		read -r slot step release armed_in <"$state/booting"
+		read -r slot step release armed_in <"$state/booting" || damaged booting
 		if [ "$armed_in" = "$(boot_id)" ]; then
 			log "the reboot did not happen"
 		elif [ "$(uname -r)" = "$release" ]; then
@@ -225,10 +290,16 @@ start() {
 	[ "$(get status)" != running ] || die "it is running already; see status, or abort"
 	check
 	[ -n "$reboot" ] || die "nothing was started: this reboots the machine, so it needs --reboot"
+	for release in $releases; do
+		why=$(boot_arm "$release") || { boot_disarm; die "cannot arm $release: $why"; }
+		boot_disarm
+	done
 	mkdir -p "$state" "$here/results"
 	rm -f "$state/booting" "$state/measuring" "$state/outcomes"
 	put kernels "$kernels"
 	put method "$method"
+	put perf "$PERF"
+	put audit_bench "$AUDIT_BENCH"
 	put home "$(uname -r)"
 	put boots 0
 	[ -z "$service" ] || service_install
@@ -239,7 +310,7 @@ start() {
 
 abort() {
 	[ "$(get status)" = running ] || die "it is not running"
-	use_method "$(get method)"
+	recall_method
 	leave aborted
 	echo "The next boot is the default entry's. A measurement that is under way will finish."
 }

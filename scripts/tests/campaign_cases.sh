@@ -6,7 +6,7 @@
 [ -f /job.sh ] || { echo "for test guests only" >&2 && exit 1; }
 set -u
 bundle=/var/lib/campaign
-mock=/tmp/mock
+mock=/var/mock
 PATH=$mock/bin:$PATH
 mkdir -p $mock/bin /boot/grub /var/lib
 
@@ -17,7 +17,7 @@ stand_in() {
 
 # A fresh machine that runs its default kernel.
 machine() {
-	rm -rf $bundle "${mock:?}"/bin/* $mock/next /boot/vmlinuz-*
+	rm -rf $bundle "${mock:?}"/bin/* $mock/next /boot/vmlinuz-* /boot/config-*
 	cp -R "/bundles/$1" $bundle
 	cp /grub.cfg /boot/grub
 	for release in 6.1-distro 5.10-auditperf-baseline 5.10-auditperf-tuning-1; do
@@ -29,10 +29,34 @@ machine() {
 	stand_in reboot "echo reboot >>$mock/calls"
 	stand_in grub-reboot "echo \"\$1\" >$mock/next; echo \"arm \$1\" >>$mock/calls"
 	stand_in grub-editenv "[ \$2 = list ] || rm -f $mock/next"
+	stand_in perf "echo perf version 6.1"
+	grubenv_on ext2
 	# shellcheck disable=SC2016
-	echo '[ ! -e /tmp/crash ] || exec kill -9 $PPID $$; [ "$1" != -o ] || mkdir "$2"' \
+	echo '[ ! -e /tmp/crash ] || exec kill -9 $PPID $$
+		[ "$1" != -o ] || { mkdir "$2" && echo "$PERF $AUDIT_BENCH" >"$2/programs"; }' \
 		>$bundle/perf-stat.sh
 	power_cycle
+}
+
+grubenv_on() {
+	stand_in grub-probe "[ \$1 != --target=fs ] || echo $1"
+}
+
+# As on Debian 11, with a perf for the default kernel only.
+with_wrapper() {
+	# shellcheck disable=SC2016
+	stand_in perf 'exec "perf_$(uname -r | cut -d - -f 1)" "$@"'
+	stand_in perf_6.1 'echo perf version 6.1'
+}
+
+with_grubby() {
+	stand_in grubby "case \$1 in
+		--default-kernel) echo /boot/vmlinuz-6.1-distro ;;
+		*) printf 'index=1\ntitle=\"Linux\"\nid=\"abc-%s\"\n' \${1#*vmlinuz-} ;;
+		esac"
+	for name in reboot editenv probe; do
+		cp $mock/bin/grub-$name $mock/bin/grub2-$name
+	done
 }
 
 power_cycle() {
@@ -77,7 +101,7 @@ mount --bind $mock/boot_id /proc/sys/kernel/random/boot_id
 go='--reboot --no-service'
 
 # shellcheck disable=SC2086
-{
+usual() {
 	machine plain
 	refused no-flag --no-service
 	refused no-systemd --reboot
@@ -94,6 +118,21 @@ go='--reboot --no-service'
 	machine plain
 	stand_in grub-reboot "echo \$1 >$mock/next; echo WARNING: Detected GRUB environment block on lvm"
 	refused lvm $go
+
+	grubenv_on btrfs
+	refused btrfs $go
+
+	machine plain
+	with_wrapper
+	refused wrapper $go
+	cp $bundle/audit_bench $mock/my_bench
+	(cd $mock && PERF=bin/perf_6.1 AUDIT_BENCH=./my_bench campaign start $go)
+	next_boot
+	campaign abort
+	power_cycle
+	campaign start $go
+	next_boot
+	cat $bundle/results/*/programs >/out/programs
 
 	machine plain
 	campaign start $go
@@ -120,11 +159,42 @@ go='--reboot --no-service'
 	keep limited
 
 	machine plain
-	stand_in grubby "case \$1 in
-		--default-kernel) echo /boot/vmlinuz-6.1-distro ;;
-		*) printf 'index=1\ntitle=\"Linux\"\nid=\"abc-%s\"\n' \${1#*vmlinuz-} ;;
-		esac"
-	cp $mock/bin/grub-reboot $mock/bin/grub2-reboot
+	with_grubby
 	campaign start $go
 	keep grubby
 }
+
+# shellcheck disable=SC2086
+rare() {
+	machine plain
+	grubenv_on btrfs
+	with_grubby
+	refused grubby-btrfs $go
+
+	machine plain
+	stand_in grub-reboot "case \$1 in *tuning*) exit 1 ;; esac; echo \$1 >$mock/next"
+	refused one-entry $go
+	echo CONFIG_AUDITSYSCALL=y >/boot/config-5.10-auditperf-tuning-1
+	refused no-perf-events $go
+	echo CONFIG_PERF_EVENTS=y >>/boot/config-5.10-auditperf-tuning-1
+	stand_in kexec :
+	refused no-kexec $go --method kexec
+
+	machine plain
+	with_wrapper
+	stand_in perf_5.10 'echo perf version 5.10'
+	refused wrapper-of-two $go
+	cp $mock/bin/perf_6.1 /tmp
+	(export PERF=/tmp/perf_6.1 && refused fleeting-perf $go)
+
+	for file in boots kernels booting; do
+		machine plain
+		(umask 0 && campaign start $go)
+		find $bundle/state -perm -2 >>/out/writable
+		: >$bundle/state/$file
+		next_boot
+		keep "damaged-$file"
+	done
+}
+
+"$1"

@@ -1,6 +1,8 @@
 """The campaign's plan, its script's decisions, and its report."""
 
 import json
+import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from auditperf.guest import programs
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
 from test_perfstat import HYBRID, store
+from test_plots import drawn
 
 RELEASES = ("6.1-distro", "5.10-auditperf-baseline", "5.10-auditperf-tuning-1")
 STEPS = [("baseline", "*-auditperf-baseline"), ("tuning/1", "*-auditperf-tuning-1")]
@@ -100,6 +103,18 @@ def test_prepare_names_the_packaged_kernels_and_overwrites_nothing(tmp_path):
     assert perfstat.read_fields(tmp_path / "new/plan") == plan
 
 
+@pytest.mark.parametrize("umask", [0, 0o77])
+def test_the_bundle_does_not_follow_the_umask(tmp_path, umask):
+    write_bundle(Plan(STEPS, boots=1), tmp_path / "compiled")
+    before = os.umask(umask)
+    try:
+        write_bundle(Plan(STEPS, boots=1), tmp_path / "new")
+    finally:
+        os.umask(before)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in (tmp_path / "new").rglob("*")}
+    assert (modes["plan"], modes["selftest"], modes["audit_bench"]) == (0o644, 0o755, 0o755)
+
+
 @pytest.fixture
 def returned(tmp_path):
     """A finished campaign whose boots took 200, 201, ... ns, less what each step saves."""
@@ -140,6 +155,33 @@ def test_report_compares_boots(returned):
     assert (returned / "report.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_plot_has_each_median_and_each_boot(returned):
+    (axes,) = drawn(cli.main, ["campaign", "report", str(returned)]).axes
+    assert [bar.get_width() for bar in axes.patches] == [202.5, 202.5, 182.5, 181.5, 102.5]
+    assert list(axes.lines[-1].get_xdata()) == [100, 101, 102, 103, 104, 105]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "plan",
+        "state/status",
+        "state/kernels",
+        *(f"results/0001/{name}" for name in ("host", "perf.csv", "samples.jsonl")),
+    ],
+)
+@pytest.mark.parametrize("content", [b"", b"\xff\0junk\n", None])
+def test_damaged_state_is_named(returned, capsys, name, content):
+    if content is None:
+        (returned / name).unlink()
+    else:
+        (returned / name).write_bytes(content)
+    assert cli.main(["campaign", "report", str(returned)]) == 1
+    message = capsys.readouterr().err
+    assert str(returned) in message
+    assert Path(name).name in message
+
+
 def test_a_partial_campaign_is_not_passed_off_as_whole(returned):
     (returned / "results/0030").rename(returned / "results/0030.partial")
     assert cli.main(["campaign", "report", str(returned)]) == 1
@@ -158,9 +200,49 @@ def test_boots_of_another_kernel_or_other_rules_are_refused(returned):
         collected.load(returned)
 
 
+@pytest.mark.parametrize(
+    ("filesystem", "layers", "settings", "place"),
+    [
+        ("ext2", "", "", None),
+        ("fat", "", "saved_entry=on-lvm", None),
+        ("btrfs", "", "", "btrfs"),
+        ("btrfs", "", "env_block=512+1", None),
+        ("btrfs", "lvm", "env_block=512+1", "lvm"),
+        ("zfs", "", "", "zfs"),
+        (None, "", "", "zfs"),
+        ("ext2", "lvm", "", "lvm"),
+        ("xfs", "diskfilter mdraid1x", "", "LVM or RAID"),
+    ],
+)
+def test_where_grub_cannot_clear_a_one_shot_entry(tmp_path, filesystem, layers, settings, place):
+    """Scripts stand in for GRUB's tools. None is a pool that grub-probe does not know."""
+    (tmp_path / "grub.cfg").write_text('load_env -f "${env_block}"\n')
+    probe = f"echo {filesystem}" if filesystem else "return 1"
+    stand_ins = {
+        "mock-probe": f"case $1 in *=fs) {probe} ;; *) printf '%s\\n' {layers} ;; esac",
+        "mock-editenv": f"echo {settings}",
+        "stat": "echo zfs",
+    }
+    for name, body in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\nmain() {{ {body}; }}; main $1\n")
+        (tmp_path / name).chmod(0o755)
+    script = '. "$0/common.sh"; . "$0/boot-grub.sh"; grub=mock grub_cfg=grub.cfg; PATH=.:$PATH'
+    command = ["sh", "-euc", f"{script}; grub_check_environment", perfstat.SCRIPTS]
+    with pytest.raises(Error, match=f"is on {place}: use") if place else nullcontext():
+        proc.output(command, cwd=tmp_path)
+
+
 @pytest.fixture(scope="module")
 def said(tmp_path_factory):
-    bundles = tmp_path_factory.mktemp("bundles")
+    return in_guest(tmp_path_factory.mktemp("bundles"), "usual")
+
+
+@pytest.fixture(scope="module")
+def said_rarely(tmp_path_factory):
+    return in_guest(tmp_path_factory.mktemp("bundles"), "rare")
+
+
+def in_guest(bundles, cases):
     write_bundle(Plan(STEPS, boots=1, settle=0), bundles / "plain")
     write_bundle(Plan(STEPS, boots=1, settle=0, max_boots=1), bundles / "limited")
     files = {
@@ -169,7 +251,16 @@ def said(tmp_path_factory):
         "/cases.sh": Path(__file__).with_name("campaign_cases.sh"),
     }
     built = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
-    return Qemu().cached(built, Job("dash /cases.sh", files, [programs.find("dash")])).read
+    job = Job(f"dash /cases.sh {cases}", files, [programs.find("dash")], timeout=900)
+    return Qemu().cached(built, job).read
+
+
+def assert_refused(text, cause):
+    assert cause in text
+    lines = text.splitlines()
+    assert "status 1" in lines
+    assert "reboot" not in lines
+    assert lines[-1] == "armed: "
 
 
 @pytest.mark.guest
@@ -183,14 +274,49 @@ def said(tmp_path_factory):
         ("two-kernels", "several kernels match"),
         ("bad-default", "the default entry boots 5.10-auditperf-baseline"),
         ("lvm", "use --method kexec"),
+        ("btrfs", "grubenv is on btrfs: use --method kexec"),
+        ("wrapper", "by uname -r, and has another or none for 5.10-auditperf-baseline"),
     ],
 )
 def test_start_refuses_without_arming_or_rebooting(said, name, cause):
-    assert cause in said(name)
-    lines = said(name).splitlines()
-    assert "status 1" in lines
-    assert "reboot" not in lines
-    assert lines[-1] == "armed: "
+    assert_refused(said(name), cause)
+
+
+@pytest.mark.guest
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("grubby-btrfs", "grub2/grubenv is on btrfs"),
+        ("one-entry", "cannot arm 5.10-auditperf-tuning-1"),
+        ("no-perf-events", "tuning-1 was built without CONFIG_PERF_EVENTS"),
+        ("no-kexec", "this kernel lacks kexec"),
+        ("wrapper-of-two", "by uname -r"),
+        ("fleeting-perf", "/tmp/perf_6.1 would not survive a reboot"),
+    ],
+)
+def test_start_refuses_what_would_fail_after_a_reboot(said_rarely, name, cause):
+    assert_refused(said_rarely(name), cause)
+
+
+@pytest.mark.guest
+def test_every_boot_uses_the_programs_named_at_the_start(said):
+    assert said("programs") == "/var/mock/bin/perf_6.1 /var/mock/./my_bench\n" * 2
+
+
+@pytest.mark.guest
+@pytest.mark.long
+@pytest.mark.parametrize("file", ["boots", "kernels", "booting"])
+def test_damaged_state_stops_the_campaign_on_the_default_kernel(said_rarely, file):
+    text = said_rarely(f"damaged-{file}")
+    assert text.startswith(f"stopped: /var/lib/campaign/state/{file} is damaged")
+    assert text.endswith("reboot\nreboot\narmed: \n")
+
+
+@pytest.mark.guest
+@pytest.mark.long
+def test_the_state_does_not_follow_the_umask(said_rarely):
+    assert said_rarely("writable") == ""
 
 
 @pytest.mark.guest

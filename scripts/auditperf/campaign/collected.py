@@ -53,14 +53,21 @@ def load(directory: Path) -> Campaign:
         raise Error(f"{directory} is not a campaign: it has no plan")
     slots = _pairs(perfstat.read_fields(directory / "plan").get("slot", []))
     if not (directory / "state/status").is_file():
-        raise Error(f"{directory} has not been started; copy it back from the bench host")
+        raise Error(
+            f"{directory} has not been started (no state/status); copy it back from the bench host"
+        )
     status, kernels, log = (
-        (directory / "state" / name).read_text(errors="replace").splitlines()
+        (directory / "state" / name).read_text("utf-8", "replace").splitlines()
         for name in ("status", "kernels", "log")
     )
+    if not "".join(status).startswith(("running", "finished", "aborted", "stopped: ")):
+        raise Error(f"{directory / 'state/status'} is damaged: it is no status of campaign.sh")
     releases = _pairs(kernels)
     if set(releases) != set(slots.values()):
-        raise Error(f"the plan in {directory} has changed since the campaign began")
+        raise Error(
+            f"{directory / 'plan'} and state/kernels name different steps:"
+            " one is damaged, or has changed since the campaign began"
+        )
 
     boots: dict[str, list[perfstat.Result]] = {step: [] for step in releases}
     for slot, step in slots.items():

@@ -3,6 +3,7 @@
 import random
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -85,5 +86,8 @@ def write_bundle(plan: Plan, directory: Path) -> None:
             ui.warn(f"the bench host will need cc, because {failure.cause}")
         else:
             shutil.copy(static, bundle)
-        (bundle / "plan").write_text(plan.text())
+        (bundle / "plan").write_text(plan.text(), "utf-8")
+        # root runs all this, so the umask must not leave it open to others.
+        for path in [bundle, *bundle.rglob("*")]:
+            path.chmod(0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)
         bundle.rename(directory)

@@ -3,16 +3,21 @@
 import email
 import email.policy
 import re
-import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache as memoize
 from pathlib import Path
 
-from auditperf import cache, data, proc, sources
+from auditperf import data, sources, ui
 from auditperf.errors import Error
 
 COVER = "0000-cover-letter.patch"
+
+
+@memoize
+def _subject(header: bytes) -> str:
+    mail = email.message_from_bytes(header, policy=email.policy.default)
+    return re.sub(r"^\[[^]]*\] *", "", str(mail["Subject"] or ""))
 
 
 @dataclass(frozen=True)
@@ -21,12 +26,11 @@ class Patch:
 
     @property
     def subject(self) -> str:
-        mail = email.message_from_bytes(self.path.read_bytes(), policy=email.policy.default)
-        return re.sub(r"^\[[^]]*\] *", "", str(mail["Subject"] or self.path.stem))
+        return _subject(self.path.read_bytes().partition(b"\n\n")[0]) or self.path.stem
 
     @property
     def files(self) -> list[str]:
-        text = self.path.read_text(errors="replace")
+        text = self.path.read_text("utf-8", errors="replace")
         headers = re.findall(r"^--- (\S+).*\n\+\+\+ (\S+)", text, re.M)
         names = {name.partition("/")[2] for pair in headers for name in pair if name != "/dev/null"}
         if outside := [name for name in names if {"", ".."} & set(name.split("/"))]:
@@ -56,6 +60,10 @@ class Series:
     patches: tuple[Patch, ...]
     notes: tuple[str, ...]
     """The `# note:` lines of the series file, which reports repeat."""
+    released_steps: int = 0
+    """`# released-steps: N`: names up to SERIES/N stay valid though the series is shorter."""
+    optional: int = 0
+    """How many of the last patches have an `# optional: FILE` line. `export` leaves them out."""
 
     @property
     def steps(self) -> list[Step]:
@@ -87,33 +95,47 @@ def load(base: str, name: str) -> Series:
         if not patch.path.is_file():
             raise Error(f"{path / 'series'} lists {patch.path.name}, which does not exist")
     notes = tuple(line[7:].strip() for line in lines if line.startswith("# note:"))
-    return Series(path.name, path, patches, notes)
+    released = directive(lines, "released-steps") or ["0"]
+    if not (released[-1].isascii() and released[-1].isdecimal()):
+        raise Error(f"{path / 'series'}: released-steps is {released[-1]!r}, not a number")
+    optional = set(directive(lines, "optional"))
+    if optional and optional != {patch.path.name for patch in patches[1:][-len(optional) :]}:
+        raise Error(f"{path / 'series'}: `# optional:` must name its last patch, and not its first")
+    return Series(path.name, path, patches, notes, int(released[-1]), len(optional))
 
 
-def step(base: str, name: str) -> Step:
-    """Parse `baseline`, `SERIES` (all of it) or `SERIES/N` (its first N patches)."""
+def directive(lines: Sequence[str], name: str) -> list[str]:
+    """The values of the `# NAME: VALUE` lines of a series file."""
+    found = (re.fullmatch(rf"#\s*{name}:\s*(.*)", line.strip()) for line in lines)
+    return [match[1] for match in found if match]
+
+
+def step(base: str, name: str, *, optional: bool = True) -> Step:
+    """Parse `baseline`, `SERIES` (all of it) or `SERIES/N` (its first N patches).
+
+    Without `optional`, `SERIES` stops before its optional patches.
+    """
     if name == BASELINE.name:
         return BASELINE
     head, _, count = name.rpartition("/")
     if not (head and count.isdecimal()):
-        return load(base, name).steps[-1]
-    steps = load(base, head).steps
+        whole = load(base, name)
+        return whole.steps[-1 if optional else -1 - whole.optional]
+    whole = load(base, head)
+    steps = whole.steps
+    if len(steps) < int(count) <= whole.released_steps:
+        _say_once(f"{name} now means all of {head}, which has {len(steps)} patches")
+        return steps[-1]
     if not 1 <= int(count) <= len(steps):
         raise Error(f"no step {name}: {head} has {len(steps)} patches on {base}")
     return steps[int(count) - 1]
 
 
+_say_once = memoize(ui.say)
+
+
 def patched_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]:
-    """What `patches` make of the files they touch (None: deleted). `tree` is only read."""
-    touched = sorted({name for patch in patches for name in patch.files})
-    with tempfile.TemporaryDirectory() as directory:
-        scratch = Path(directory)
-        for name in touched:
-            if (tree / name).is_file():
-                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(tree / name, scratch / name)
-        for patch in patches:
-            log = cache.area("logs") / f"patch-{cache.digest(str(tree), str(patch.path))}.log"
-            command: proc.Command = ["patch", "-p1", "-F0", "--force", "-i", patch.path]
-            proc.logged(f"applying {patch.path.name}", command, log, cwd=scratch)
-        return {n: (scratch / n).read_bytes() if (scratch / n).exists() else None for n in touched}
+    """Another name for plan.patched_files()."""
+    from auditperf.trees import plan  # which imports this module
+
+    return plan.patched_files(tree, patches)

@@ -105,7 +105,7 @@ def test_fuzz_is_reported_and_can_be_refused(plain, patches, capsys):
     edit(plain, "int line33;", "#pragma mine")
     assert auditperf("apply", plain, "--series", patches, "--fuzz", "0") == 1
     assert auditperf("apply", plain, "--series", patches) == 0
-    assert "kernel/auditsc.c:27: hunk 1 has other context" in capsys.readouterr().out
+    assert "kernel/auditsc.c:30: hunk 1 has other context" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Any
 from auditperf import cache
 from auditperf.errors import Error
 from auditperf.trees import git, plan, state
+from auditperf.trees.fitting import Files
 from auditperf.trees.plan import Change, Plan, Status
 
 _RECORD = "record.json"
@@ -128,7 +129,7 @@ def _uncommit(tree: Path, record: dict[str, Any], dry_run: bool) -> None:
         git.run(tree, "reset", "-q", "--keep", before)
 
 
-def _digests(files: plan.Files) -> dict[str, str | None]:
+def _digests(files: Files) -> dict[str, str | None]:
     return {name: None if text is None else cache.digest(text) for name, text in files.items()}
 
 

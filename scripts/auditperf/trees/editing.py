@@ -8,7 +8,7 @@ from auditperf import cache, data, proc, series, ui
 from auditperf.errors import Error
 from auditperf.series import COVER, Patch, Series
 from auditperf.sources import Source
-from auditperf.trees import directories, git, state
+from auditperf.trees import directories, git, plan, state
 from auditperf.trees.cover import PLACEHOLDER, Cover
 from auditperf.trees.git import BASE_TAG, Repository
 
@@ -35,7 +35,7 @@ def edit(source: Source, chosen: Series, tree: Path, *, sparse: bool, port: bool
     if tree.is_relative_to(chosen.path) or tree.is_relative_to(source.path):
         raise Error(f"{tree} is inside the series or its source; name a directory elsewhere")
     if not port:
-        series.patched_files(source.path, chosen.patches)  # fail before the slow copy
+        plan.exact_files(source.path, chosen.patches)  # fail before the slow copy
     with directories.staged(tree) as new:
         with ui.progress(f"copying Linux {source.version}"):
             if sparse:
@@ -119,7 +119,7 @@ def save(tree: Path, target: Path | None = None, *, force: bool = False) -> Path
         names = [*comments, *(path.name for path in patches)]
         (new / "series").write_text("".join(f"{line}\n" for line in names), "utf-8")
         if source.is_dir():  # a sparse tree lets one create a file that the kernel already has
-            series.patched_files(source, [Patch(path) for path in patches])
+            plan.exact_files(source, [Patch(path) for path in patches])
     _remember(tree, source, target)
     if PLACEHOLDER.search(_text(target / COVER)):
         ui.say(f"write the subject and text of {target / COVER}; later saves keep them")

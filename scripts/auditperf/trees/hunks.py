@@ -1,13 +1,60 @@
-"""Reads the hunks of a patch, to say where a tree disagrees with one."""
+"""Reads a patch as hunks, and a hunk as edits, each with its context and its function."""
 
 import re
-from dataclasses import dataclass
-from difflib import SequenceMatcher
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, groupby
+from pathlib import Path
 
-from auditperf.series import Patch
+from auditperf.errors import Error
+from auditperf.trees import code
 
-_HEADER = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@ ?(.*)")
-_QUOTED = 60
+_HEADER = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@ ?(.*)")
+_FILES = re.compile(r"--- (\S+).*\n\+\+\+ (\S+)")
+_OPPOSITE = {"+": "-", "-": "+", " ": " "}
+ANY_FUNCTION = "?"
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    words: tuple[str, ...]
+    in_comment: bool
+    """Whether it begins inside one."""
+
+
+def words(lines: Sequence[Line]) -> list[str]:
+    return [word for line in lines for word in line.words]
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One run of changed lines. `before` and `after` are the rest of the hunk's old side."""
+
+    before: Sequence[Line]
+    removed: Sequence[Line]
+    added: Sequence[Line]
+    after: Sequence[Line]
+    heading: str
+
+    @cached_property
+    def owner(self) -> str:
+        """The last definition that starts before the edit, or failing that a label in it."""
+        starts = [line.text for line in self.before if line.words]
+        for text in reversed([self.heading, *starts]):
+            if re.match(r"[A-Za-z_]", text) and not code.LABEL.match(text):
+                return code.name_of(text) or ANY_FUNCTION
+        return self.heading.strip() if code.LABEL.match(self.heading) else ANY_FUNCTION
+
+    @cached_property
+    def scope(self) -> str:
+        """The function or type that the edit is in. Empty at the top level."""
+        for line in (*self.removed, *self.after, *self.added):
+            if line.words and line.words[0][0] != "#":
+                inside = line.text[0] in " \t{}" or code.LABEL.match(line.text)
+                return self.owner if inside else ""
+        return ""
 
 
 @dataclass(frozen=True)
@@ -15,65 +62,108 @@ class Hunk:
     file: str
     number: int
     """Counted within the file, as patch(1) does."""
+    starts: tuple[int, int]
     heading: str
     lines: tuple[str, ...]
+    exists: tuple[bool, bool] = (True, True)
+    """Whether the file does, before and after."""
 
     def side(self, marks: str) -> list[str]:
         return [line[1:] for line in self.lines if line[0] in marks]
 
-    def disagreement(self, text: str) -> tuple[int | None, str]:
-        """The line of `text` that is nearest to this hunk, and how it differs there."""
-        wanted, lines = self.side(" -"), text.split("\n")
-        # Line the two up on the longest run that they share, not counting braces and blanks.
-        matcher = SequenceMatcher(lambda line: not re.search(r"\w", line), wanted, lines, False)
-        anchor = matcher.find_longest_match()
-        if not any(re.search(r"\w", line) for line in wanted[anchor.a : anchor.a + anchor.size]):
-            return None, "the code that it changes is not in this file"
-        shift = anchor.b - anchor.a
-        for at in (*range(anchor.a + anchor.size, len(wanted)), *reversed(range(anchor.a))):
-            found = lines[at + shift] if 0 <= at + shift < len(lines) else ""
-            if found != wanted[at]:
-                return at + shift + 1, f"expects {_quote(wanted[at])}, finds {_quote(found)}"
-        return anchor.b + 1, "its lines are there, but not where the rest of the patch puts them"
+    def reversed(self) -> "Hunk":
+        lines = tuple(_OPPOSITE[line[0]] + line[1:] for line in self.lines)
+        return replace(self, lines=lines, starts=self.starts[::-1], exists=self.exists[::-1])
+
+    def _read(self, marks: str) -> list[Line]:
+        text, in_c = "".join(self.side(marks)), code.is_c(self.file)
+        opening = "/*" if in_c and re.match(r"\s*\*(?:\s|/)|(?:(?!/\*).)*\*/", text, re.S) else ""
+        source = code.Code(opening + text, in_c)
+        found: list[list[str]] = [[] for _ in source.lines]
+        for at, word in enumerate(source.words):
+            found[source.line_of(at)].append(word)
+        inside = source.in_comment | ({0} if opening else set())
+        return [Line(t, tuple(found[n]), n in inside) for n, t in enumerate(code.split(text))]
+
+    @cached_property
+    def edits(self) -> list[Edit]:
+        old, new = self._read(" -"), self._read(" +")
+        runs, at, to = [], 0, 0
+        for is_context, group in groupby(self.lines, lambda line: line[0] == " "):
+            marks = [line[0] for line in group]
+            end, stop = at + len(marks) - marks.count("+"), to + len(marks) - marks.count("-")
+            if not is_context:
+                runs.append((at, end, to, stop))
+            at, to = end, stop
+        edits = []
+        for number, run in enumerate(runs):
+            low = runs[number - 1][1] if number else 0
+            high = runs[number + 1][0] if number + 1 < len(runs) else len(old)
+            at, end, to, stop = _slid(old, new, run, range(low - run[0], high - run[1] + 1))
+            edit = Edit(old[:at], old[at:end], new[to:stop], old[end:], self.heading)
+            edits.append(edit)
+        return edits
 
 
-def line_in(original: str, patched: str, line: int | None) -> int | None:
-    """The line of `original` at, or just before, a line of `patched`."""
-    if line is None or not original:
-        return None
-    blocks = SequenceMatcher(None, original.split("\n"), patched.split("\n")).get_matching_blocks()
-    before = [block for block in blocks if block.size and block.b < line]
-    return before[-1].a + min(line - before[-1].b, before[-1].size) if before else 1
+def _slid(
+    old: Sequence[Line], new: Sequence[Line], run: tuple[int, int, int, int], room: range
+) -> tuple[int, int, int, int]:
+    """diff may borrow a neighbour's `/*` or `}`. Prefer the equal edit that is whole."""
+    at, end, to, stop = run
+    lines, first, last = (new, to, stop) if at == end else (old, at, end)
+    if at == end or to == stop:
+        texts = [line.text for line in lines]
+        for by in sorted(room, key=abs):
+            block = lines[first + by : last + by]
+            depths = [0, *accumulate((w == "{") - (w == "}") for w in words(block))]
+            rest = texts[: first + by] + texts[last + by :]
+            whole = not (min(depths) or depths[-1] or block[0].in_comment)
+            if whole and rest == texts[:first] + texts[last:]:
+                return at + by, end + by, to + by, stop + by
+    return run
 
 
-def _quote(line: str) -> str:
-    line = line.strip()
-    return f"`{line[:_QUOTED]}{'...' * (len(line) > _QUOTED)}`" if line else "a blank line"
+def decode(content: bytes) -> str:
+    return content.decode(errors="surrogateescape")
 
 
-def parse(patch: Patch) -> list[Hunk]:
-    hunks: list[Hunk] = []
-    lines = iter(patch.path.read_text(errors="replace").split("\n"))
-    file = ""
-    for line in lines:
-        if named := re.match(r"(?:---|\+\+\+) [^/\s]+/(\S+)", line):
-            file = named[1]
-        elif file and (header := _HEADER.match(line)):
-            old, new, body = int(header[1] or 1), int(header[2] or 1), []
-            while (old > 0 or new > 0) and (inner := next(lines, None)) is not None:
-                body.append(inner or " ")
-                old -= body[-1][0] in " -"
-                new -= body[-1][0] in " +"
-            number = 1 + sum(hunk.file == file for hunk in hunks)
-            hunks.append(Hunk(file, number, header[3], tuple(body)))
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def parse(path: Path) -> list[Hunk]:
+    text = decode(path.read_bytes())
+    if re.search(r"^\+\+\+ .*\r$", text, re.M):
+        text = text.replace("\r\n", "\n")
+    if unusable := re.search(r"^(?:(?:rename|copy) from \S+|GIT binary patch)$", text, re.M):
+        raise Error(f"{path} is not a usable patch: it has `{unusable[0]}`; use --no-renames")
+    if not (hunks := list(_hunks(path, code.split(text)))):
+        raise Error(f"{path} is not a usable patch: it has no hunk")
     return hunks
 
 
-def has_reshaped(text: str, hunk: Hunk) -> bool:
-    """Whether the function has a one-line edit, with other spacing or other code around it."""
-    removed, added = hunk.side("-"), hunk.side("+")
-    if len(removed) != 1 or len(added) != 1 or not hunk.heading or hunk.heading not in text:
-        return False
-    function = re.sub(r"\s", "", text.partition(hunk.heading)[2].partition("\n}")[0])
-    old, new = (re.sub(r"\s|(&&|\{)\s*$", "", line) for line in (*removed, *added))
-    return bool(new) and new in function and old not in function
+def _hunks(path: Path, lines: Sequence[str]) -> Iterator[Hunk]:
+    at, file, number, exists = 0, "", 0, (True, True)
+    while at < len(lines):
+        named, header = _FILES.match("".join(lines[at : at + 2])), _HEADER.match(lines[at])
+        at += 1
+        if named:
+            exists = (named[1] != "/dev/null", named[2] != "/dev/null")
+            file, number = named[2 if exists[1] else 1].partition("/")[2], 0
+        elif file and header:
+            old, new = int(header[2] or 1), int(header[4] or 1)
+            body: list[str] = []
+            while old or new:
+                line = lines[at] if at < len(lines) else "?"
+                line = " \n" if line == "\n" else line
+                old, new, at = old - (line[0] in " -"), new - (line[0] in " +"), at + 1
+                if line[0] not in _OPPOSITE or min(old, new) < 0:
+                    raise Error(f"{path} is not a usable patch: it is malformed at line {at}")
+                if "".join(lines[at : at + 1]).startswith("\\"):
+                    line, at = line.removesuffix("\n"), at + 1
+                body.append(line)
+            number += 1
+            starts = (int(header[1]), int(header[3]))
+            # diff -N marks a new file only by its empty range.
+            there = (exists[0] and header.group(1, 2) != ("0", "0"), exists[1])
+            yield Hunk(file, number, starts, header[5], tuple(body), there)

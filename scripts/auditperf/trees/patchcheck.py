@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from auditperf import cache, proc, series
+from auditperf import cache, proc
 from auditperf.errors import Error
 from auditperf.series import Patch, Series
 from auditperf.trees import git, plan
@@ -18,15 +18,23 @@ _UAPI = "include/uapi/linux/audit.h"
 
 
 def applies(tree: Path, chosen: Series) -> Finding:
-    """patch(1) without fuzz and git am both take the series, with the same result."""
+    """Our applier, patch(1) without fuzz and git am all take the series, with one result."""
     try:
-        by_patch = series.patched_files(tree, chosen.patches)
+        ours = plan.exact_files(tree, chosen.patches)
         with tempfile.TemporaryDirectory() as directory:
-            scratch = Path(directory)
-            git.copy_files(tree, by_patch, scratch)
-            git.Repository.create(scratch, "base").am(chosen.patches)
-            differing = [name for name in by_patch if plan.read(scratch, name) != by_patch[name]]
-        problems = [f"patch -p1 and git am disagree about {name}" for name in differing]
+            by_patch, by_git = Path(directory, "patch -F0"), Path(directory, "git am")
+            for scratch in (by_patch, by_git):
+                scratch.mkdir()
+                git.copy_files(tree, ours, scratch)
+            for patch in chosen.patches:
+                proc.output(["patch", "-p1", "-F0", "--force", "-i", patch.path], cwd=by_patch)
+            git.Repository.create(by_git, "base").am(chosen.patches)
+            problems = [
+                f"{scratch.name} and auditperf disagree about {name}"
+                for scratch in (by_patch, by_git)
+                for name in ours
+                if plan.read(scratch, name) != ours[name]
+            ]
     except Error as failure:
         problems = str(failure).splitlines()
     return Finding("patch, git am", chosen.name, problems)

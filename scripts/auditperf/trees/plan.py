@@ -3,27 +3,22 @@
 import email
 import email.policy
 import re
-import subprocess
-import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cache as memoize
 from pathlib import Path
 
-from auditperf import cache, proc, series, sources
+from auditperf import cache, data, options, series, sources, ui
 from auditperf.errors import Error
 from auditperf.series import Patch
-from auditperf.trees import hunks
-
-Files = Mapping[str, bytes | None]
-"""Contents by path in the tree. None is a file that does not exist."""
+from auditperf.trees import fitting, hunks, placing
+from auditperf.trees.fitting import Files, Fit, Form
+from auditperf.trees.placing import Mode
+from auditperf.trees.sites import Rule
 
 DEFAULT_FUZZ = 1
-_REPORT = re.compile(
-    r"^patching file (?P<file>\S+)"
-    r"|^Hunk #(?P<hunk>\d+) (?:FAILED|succeeded at (?P<line>\d+) with fuzz)",
-    re.M,
-)
+_HOOKS = "every place that links or unlinks a rule has its hook"
 
 
 class Status(StrEnum):
@@ -43,6 +38,8 @@ class Change:
     files: Files = field(default_factory=dict)
     body: str = ""
     author: str = ""
+    misfit: tuple[int, int] = (0, 0)
+    """How much it takes from other bases' forms, and how loosely it is placed."""
 
     @property
     def message(self) -> str:
@@ -89,56 +86,6 @@ def write(tree: Path, files: Files) -> None:
             (tree / name).chmod(0o755)
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    files: Files
-    """What patch(1) made of them, with the hunks that did apply."""
-    succeeded: bool
-    output: str
-
-
-def _attempt(files: Files, patch: Patch, fuzz: int, *options: str) -> _Attempt:
-    command: proc.Command = [
-        *("patch", "-p1", f"-F{fuzz}", "--force", "--no-backup-if-mismatch", "--reject-file=-"),
-        *(*options, "-i", str(patch.path)),
-    ]
-    with tempfile.TemporaryDirectory() as directory:
-        scratch = Path(directory)
-        write(scratch, {name: files[name] for name in patch.files})
-        with proc.spawn(command, subprocess.PIPE, cwd=scratch) as child:
-            output = child.communicate()[0].decode(errors="replace")
-        if child.returncode > 1:
-            raise Error(f"{patch.path} is not a usable patch: {proc.cause(output)}")
-        result = {name: read(scratch, name) for name in patch.files}
-    return _Attempt(result, child.returncode == 0, output)
-
-
-def _text(files: Files, name: str) -> str:
-    return (files[name] or b"").decode(errors="replace")
-
-
-def _details(patch: Patch, before: Files, original: Files, attempt: _Attempt) -> list[str]:
-    parsed = {(hunk.file, hunk.number): hunk for hunk in hunks.parse(patch)}
-    created = {hunk.file for hunk in parsed.values() if not hunk.side(" -")}
-    absent = {name for name in patch.files if before[name] is None} - created
-    details, file = [f"{name}: no such file" for name in sorted(absent)], ""
-    for found in _REPORT.finditer(attempt.output):
-        file = found["file"] or file
-        if not (hunk := parsed.get((file, int(found["hunk"] or 0)))):
-            continue
-        if found["line"]:
-            if attempt.succeeded:
-                details.append(f"{file}:{found['line']}: hunk {hunk.number} has other context")
-        elif file in created:
-            details.append(f"{file}: exists already, with other content")
-        else:
-            line, how = hunk.disagreement(_text(before, file))
-            # The user has the file as it is, without the earlier patches.
-            place = hunks.line_in(_text(original, file), _text(before, file), line)
-            details.append(f"{file}{f':{place}' if place else ''}: hunk {hunk.number}: {how}")
-    return details if details or attempt.succeeded else [proc.cause(attempt.output)]
-
-
 def _describe(patch: Patch) -> tuple[str, str]:
     mail = email.message_from_bytes(patch.path.read_bytes(), policy=email.policy.default)
     payload = mail.get_payload(decode=True)
@@ -147,71 +94,184 @@ def _describe(patch: Patch) -> tuple[str, str]:
     return body.strip(), str(mail["From"] or "")
 
 
-def of_patches(tree: Path, patches: Sequence[Patch], fuzz: int) -> list[Change]:
-    if empty := [patch for patch in patches if not hunks.parse(patch)]:
-        raise Error(f"{empty[0].path} is not a usable patch: it has no hunk")
+def _shipped_base(patch: Patch) -> str | None:
+    directory = patch.path.parent.parent
+    return directory.name if directory.parent == data.PATCHES else None
+
+
+def _forms(patch: Patch) -> dict[str, Patch]:
+    """The patch, and then those of the other bases that have its series and subject."""
+    forms, name = {_shipped_base(patch) or "": patch}, patch.path.parent.name
+    for base in sources.bases() if _shipped_base(patch) else ():
+        if base not in forms and name in series.names(base):
+            for other in series.load(base, name).patches:
+                if other.subject == patch.subject:
+                    forms[base] = other
+    return forms
+
+
+def _verbatim(tree: Path, patches: Sequence[Patch]) -> list[Change]:
+    """What patch -F0 does."""
     original = {name: read(tree, name) for patch in patches for name in patch.files}
+    files, changes = dict(original), []
+    for patch in patches:
+        fit = fitting.fit(files, [Form("", hunks.parse(patch.path))], Mode(exact=True))
+        changes.append(_change(patch, fit, original, files))
+        files |= fit.files
+    return changes
+
+
+def _change(patch: Patch, fit: Fit, original: Files, before: Files) -> Change:
+    status = Status.CONFLICTS if fit.problems else Status.APPLIES
+    notes = [note.against(original, before) for note in fit.problems or fit.remarks]
+    misfit = (len(fit.borrowed), fit.looseness)
+    return Change(
+        patch.subject, status, [*fit.borrowed, *notes], fit.files, *_describe(patch), misfit
+    )
+
+
+def _tolerant(tree: Path, patches: Sequence[Patch], exact: bool) -> list[Change]:
+    offers = {patch: {"": patch} if exact else _forms(patch) for patch in patches}
+    names = {name for offer in offers.values() for each in offer.values() for name in each.files}
+    original = {name: read(tree, name) for name in (*names, fitting.NAMES_HEADER)}
+    forms = {
+        patch: [fitting.renamed(Form(b, hunks.parse(p.path)), original) for b, p in offer.items()]
+        for patch, offer in offers.items()
+    }
     # Later patches rewrite the lines of earlier ones, so peel those present off from the top.
-    peeled, present = dict(original), set()
+    peeled, present = dict(original), {}
     for patch in reversed(patches):
-        if (attempt := _attempt(peeled, patch, fuzz, "--reverse")).succeeded:
-            peeled |= attempt.files
-            present.add(patch)
+        if (back := fitting.fit(peeled, forms[patch], Mode(exact, True, False))).problems:
+            continue
+        again = fitting.fit(peeled, forms[patch], Mode(exact, explain=False))
+        if back.files != {name: peeled[name] for name in back.files} and (
+            again.problems or back.looseness <= again.looseness
+        ):
+            peeled |= back.files
+            present[patch] = (len(back.borrowed), back.looseness)
 
     files, changes = dict(original), []
     for patch in patches:
         if patch in present:
-            changes.append(Change(patch.subject, Status.PRESENT))
+            changes.append(Change(patch.subject, Status.PRESENT, misfit=present[patch]))
             continue
-        attempt, (hunk, *others) = _attempt(files, patch, fuzz), hunks.parse(patch)
-        if not (attempt.succeeded or others) and hunks.has_reshaped(_text(files, hunk.file), hunk):
+        fit, (hunk, *others) = fitting.fit(files, forms[patch], Mode(exact)), forms[patch][0].hunks
+        if (
+            fit.problems
+            and not others
+            and placing.has_reshaped(hunk, fitting.text(files, hunk.file))
+        ):
             changes.append(Change(patch.subject, Status.PRESENT, [f"{hunk.file}: in another form"]))
             continue
-        status = Status.APPLIES if attempt.succeeded else Status.CONFLICTS
-        details = _details(patch, files, original, attempt)
-        changes.append(Change(patch.subject, status, details, attempt.files, *_describe(patch)))
-        # Go on with the hunks that did apply, so that later patches are judged fairly.
-        files |= attempt.files
+        changes.append(_change(patch, fit, original, files))
+        # Go on with the edits that did fit, so that later patches are judged fairly.
+        files |= fit.files
     return changes
 
 
-def patched_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]:
-    """Like series.patched_files(), for a user's tree, which may have some of the patches."""
-    planned = Plan("", "", of_patches(tree, patches, DEFAULT_FUZZ))
-    if planned.having(Status.CONFLICTS):
-        raise Error(
-            f"{patches[0].path.parent} does not fit the tree:\n{planned.account()}\n"
-            "`auditperf apply TREE --series SERIES --dry-run` names the --base that fits best"
-        )
-    return dict(planned.files)
+def _unhooked(tree: Path, planned: Plan, patches: Sequence[Patch]) -> list[str]:
+    """What the rule beside a series, if it has one, finds wrong with the patched tree."""
+    directory, base = patches[0].path.parent, _shipped_base(patches[0])
+    path = data.PATCHES / f"{directory.name}.sites.toml"
+    if not (base and path.is_file()):
+        return []
+    rule = Rule.load(path)
+    names = (str(found.relative_to(tree)) for found in tree.glob(rule.files))
+    original = {name: read(tree, name) for name in names}
+    patched = {name: planned.files.get(name, old) for name, old in original.items()}
+    texts = {name: fitting.text(patched, name) for name in patched}
+    whole = len(patches) == len(series.load(base, directory.name).patches)
+    return [note.against(original, patched) for note in rule.problems(texts, whole=whole)]
+
+
+def _checked(tree: Path, planned: Plan, patches: Sequence[Patch]) -> Plan:
+    if planned.having(Status.CONFLICTS) or not (found := _unhooked(tree, planned, patches)):
+        return planned
+    return replace(planned, changes=[*planned.changes, Change(_HOOKS, Status.CONFLICTS, found)])
 
 
 def _numbers(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", version)] + [0, 0]
 
 
-def best(tree: Path, name: str, base: str | None = None, fuzz: int = DEFAULT_FUZZ) -> Plan:
-    """Try each base's form of the series or step `name`. Version numbers only break ties."""
+def _best(tree: Path, name: str, offers: dict[str, Sequence[Patch]], fuzz: int) -> Plan:
+    """Version numbers only break ties."""
     major, minor, *_ = _numbers(sources.tree_version(tree))
-    plans, failures = [], []
+
+    def distance(base: str) -> int:
+        their_major, their_minor, *_ = _numbers(base)
+        return abs((their_major - major) * 20 + their_minor - minor)
+
+    def misfit(plan: Plan) -> tuple[float, ...]:
+        sums = map(sum, zip(*(change.misfit for change in plan.changes), strict=True))
+        return (len(plan.having(Status.CONFLICTS)) / len(plan.changes), *sums)
+
+    # A directory is the same series for every base.
+    order = list({tuple(offers[b]): b for b in sorted(offers, key=distance)[::-1]}.values())[::-1]
+    chosen = Plan(order[0], name, _verbatim(tree, offers[order[0]]))
+    if chosen.having(Status.CONFLICTS):
+        plans = (Plan(base, name, _tolerant(tree, offers[base], not fuzz)) for base in order)
+        chosen = min(plans, key=misfit)
+    return _checked(tree, chosen, offers[chosen.base])
+
+
+def best(
+    tree: Path,
+    name: str,
+    base: str | None = None,
+    fuzz: int = DEFAULT_FUZZ,
+    *,
+    optional: bool = True,
+) -> Plan:
+    """Try each base's form of the series or step `name`, or start from that of `base`."""
+    offers: dict[str, Sequence[Patch]] = {}
+    failures = []
     for candidate in [base] if base else sources.bases():
         try:
-            patches = series.step(candidate, name).patches
+            offers[candidate] = series.step(candidate, name, optional=optional).patches
         except Error as failure:
             failures.append(failure)
-            continue
-        if not patches:
-            raise Error("the baseline has no patch to apply")
-        plans.append(Plan(candidate, name, of_patches(tree, patches, fuzz)))
-    if not plans:
+    if not offers:
         raise failures[-1]
+    if not all(offers.values()):
+        raise Error("the baseline has no patch to apply")
+    return _best(tree, name, offers, fuzz)
 
-    def misfit(plan: Plan) -> tuple[float, int, int]:
-        their_major, their_minor, *_ = _numbers(plan.base)
-        return (
-            len(plan.having(Status.CONFLICTS)) / len(plan.changes),
-            sum(len(change.details) for change in plan.having(Status.APPLIES)),
-            abs((their_major - major) * 20 + their_minor - minor),
-        )
 
-    return min(plans, key=misfit)
+def _fitted(planned: Plan, patches: Sequence[Patch]) -> dict[str, bytes | None]:
+    if planned.having(Status.CONFLICTS):
+        raise Error(f"{patches[0].path.parent} does not fit the tree:\n{planned.account()}")
+    return dict(planned.files)
+
+
+def exact_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]:
+    """What `patches` make of the files they touch, if each hunk is there line for line."""
+    return _fitted(Plan("", "", _verbatim(tree, patches)), patches)
+
+
+def patched_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]:
+    """What `apply` would make of the files that `patches` touch. None is a deleted file."""
+    if not patches:
+        return {}
+    base, name = _shipped_base(patches[0]), patches[0].path.parent.name
+    whole = series.load(base, name).patches if base else ()
+    if not base or tuple(patches) != whole[: len(patches)]:
+        changes = _verbatim(tree, patches)
+        if Plan("", "", changes).having(Status.CONFLICTS):
+            changes = _tolerant(tree, patches, exact=False)
+        return _fitted(Plan("", "", changes), patches)
+
+    # Choose by the whole series, so that all of its steps have the same form.
+    planned = best(tree, name, None if base == options.DEFAULT_BASE else base)
+    if planned.base != base:
+        _say_once(f"{name}: the tree takes the form for {planned.base}")
+    if len(patches) < len(whole):
+        theirs = series.load(planned.base, name).patches
+        # Newer bases lack the first patches of a series, which have gone upstream.
+        if not (theirs := theirs[: max(len(theirs) - len(whole) + len(patches), 0)]):
+            return {}
+        planned = _best(tree, name, {planned.base: theirs}, DEFAULT_FUZZ)
+    return _fitted(planned, patches)
+
+
+_say_once = memoize(ui.say)

@@ -31,7 +31,7 @@ _INSTALLERS = {
     "fedora": ("Fedora, Oracle Linux", "dnf install"),
     "suse": ("SUSE", "zypper install"),
 }
-_SBIN = ("/usr/sbin", "/sbin")
+_SBIN = ("/usr/sbin", "/sbin", "/usr/libexec")
 _INCLUDE = ("/usr/include", "/usr/local/include")
 _APT_LISTS = Path("/var/lib/apt/lists")
 
@@ -46,6 +46,7 @@ class Need:
     suse: str = ""
     unpacked: bool = False
     version: int = 0
+    also: Sequence[str] = ()
 
     def __str__(self) -> str:
         return f"{self.name} {self.version} or later" if self.version else self.name
@@ -60,7 +61,12 @@ class Need:
             extra = ":".join(os.environ.get(name, "") for name in ("CPATH", "C_INCLUDE_PATH"))
             directories = [*_INCLUDE, *filter(None, extra.split(":"))]
             return any(Path(directory, self.name).is_file() for directory in directories)
-        return shutil.which(self.name, path=":".join([*os.get_exec_path(), *_SBIN])) is not None
+        return self.path() is not None
+
+    def path(self) -> str | None:
+        search = ":".join([*os.get_exec_path(), *_SBIN])
+        found = (shutil.which(name, path=search) for name in (self.name, *self.also))
+        return next(filter(None, found), None)
 
 
 def newest(program: str) -> tuple[int, str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf import cache, hostcheck, kconfig, module, proc, series, ui
+from auditperf import cache, hostcheck, kconfig, module, proc, series, toolchain, ui
 from auditperf.errors import Error
 from auditperf.kconfig import Profile
 from auditperf.series import Step
@@ -83,11 +83,13 @@ class Workspace:
     def make(self, *arguments: str) -> str:
         """Run kbuild quietly. What comes back is its warnings."""
         command = ["make", "-s", f"-j{JOBS}", f"O={self.obj}", f"ARCH={self.profile.arch}"]
-        if self.profile.compiler != "gcc":
-            command.append(f"CC={self.profile.compiler}")
+        signs = self.profile.user_config is not None
+        command += toolchain.variables(self.profile.compiler, self.obj, signs=signs)
         log = cache.area("logs") / f"build-{self.path.name}-{cache.digest(self.label)}.log"
         what = f"building {self.label}"
-        return proc.logged(what, [*command, *arguments], log, cwd=self.src, env=REPRODUCIBLE)
+        # The modes of files in a package must not depend on who builds it.
+        command += arguments
+        return proc.logged(what, command, log, cwd=self.src, env=REPRODUCIBLE, umask=0o022)
 
 
 @memoize

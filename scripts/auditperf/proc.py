@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -15,6 +15,29 @@ Command = Sequence[str | Path]
 _CAUSE = re.compile(r"error:|^E: |undefined reference|No space left|not found|FAILED", re.I)
 # An outer make's variables (BASE=, -j, -n) must not steer the kernel's.
 _INHERITED_FROM_MAKE = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES")
+# Reads a process id, and then waits for the end of its input, which comes when we die.
+_WATCH = "read -r id || exit; read -r _; kill -TERM $id && sleep 2 && kill -KILL $id"
+
+
+@contextmanager
+def tether() -> Iterator[Callable[[int], object]]:
+    """A function that ties a process, or a group by its negative id, to this one for the block.
+
+    Should we die of SIGKILL, which no `finally` sees, a watcher ends it.
+    """
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _WATCH],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as watcher:
+        assert watcher.stdin
+        pipe = watcher.stdin.fileno()
+        try:
+            yield lambda pid: os.write(pipe, b"%d\n" % pid)
+        finally:
+            watcher.kill()
 
 
 @contextmanager
@@ -25,31 +48,37 @@ def spawn(
     errors: IO[bytes] | int = subprocess.STDOUT,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    pass_fds: Sequence[int] = (),
+    umask: int = -1,
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Start `command` in a session of its own, all of which ends with the block."""
+    """Start `command` in a session of its own, all of which ends with the block or with us."""
     inherited = {k: v for k, v in os.environ.items() if k not in _INHERITED_FROM_MAKE}
-    try:
-        child = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=errors,
-            cwd=cwd,
-            env={**inherited, "LC_ALL": "C", **(env or {})},
-            start_new_session=True,
-        )
-    except FileNotFoundError as missing:
-        raise Error(f"cannot run {command[0]}: {missing.filename} was not found") from None
-    with child:
+    with tether() as tie:
         try:
-            yield child
-        finally:
-            # SIGTERM first, so that make deletes the target it was writing.
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(child.pid, signal.SIGTERM)
-                child.wait(2)
-            with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                cwd=cwd,
+                env={**inherited, "LC_ALL": "C", **(env or {})},
+                start_new_session=True,
+                pass_fds=pass_fds,
+                umask=umask,
+            )
+        except FileNotFoundError as missing:
+            raise Error(f"cannot run {command[0]}: {missing.filename} was not found") from None
+        with child:
+            try:
+                tie(-child.pid)
+                yield child
+            finally:
+                # SIGTERM first, so that make deletes the target it was writing.
+                with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                    os.killpg(child.pid, signal.SIGTERM)
+                    child.wait(2)
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
 
 
 def cause(text: str) -> str:
@@ -76,9 +105,10 @@ def logged(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
+    umask: int = -1,
 ) -> str:
     """Run a long command with all its output in `log`, and return that output."""
-    with log.open("wb") as file, spawn(command, file, cwd=cwd, env=env) as child:
+    with log.open("wb") as file, spawn(command, file, cwd=cwd, env=env, umask=umask) as child:
         child.wait()
     text = log.read_text(errors="replace")
     if child.returncode:

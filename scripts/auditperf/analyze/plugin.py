@@ -6,20 +6,20 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache as memoize
 from itertools import zip_longest
 from pathlib import Path
 
-from auditperf import proc
 from auditperf.analyze.geometry import Geometry
 from auditperf.errors import Error
-from auditperf.guest import programs
+from auditperf.guest import programs, qemu
 from auditperf.guest.job import Outcome
 from auditperf.guest.qemu import Qemu
 
 C = Path(__file__).with_name("c")
 _MOST_CACHES = 8
 _OUTPUT = "windows.jsonl"
+# The releases of QEMU in which the calls that we make changed, and their interface's version.
+_APIS = {(11, 1): 7, (9, 1): 3, (9, 0): 2, (): 1}
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,10 @@ def total(counts: Iterable[Counts]) -> Counts:
     return sum(counts, Counts())
 
 
-@memoize
 def _library() -> Path:
-    banner = proc.output(["qemu-system-x86_64", "--version"])
-    release = tuple(int(part) for part in re.findall(r"\d+", banner.partition("version")[2])[:2])
-    api = 3 if release >= (9, 1) else 2 if release >= (9, 0) else 1
+    numbers = re.findall(r"\d+", qemu.version().partition("version")[2])
+    release = tuple(int(part) for part in numbers[:2])
+    api = next(api for first, api in _APIS.items() if release >= first)
     files = [C / "plugin.c", C / "marks.h", C / "qemu_api.h"]
     return programs.compile_c("plugin.so", files, ["-shared", "-fPIC", f"-DPLUGIN_API={api}"])
 

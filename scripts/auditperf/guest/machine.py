@@ -34,6 +34,13 @@ class Machine(ABC):
     def environment(self) -> dict[str, str]:
         return {}
 
+    def version(self) -> str:
+        """Of the emulator, on which counts may depend."""
+        return ""
+
+    def collect(self, directory: Path) -> None:  # noqa: B027
+        """Bring the guest's /out into ./out, once it has stopped."""
+
     def prepare(self, job: Job) -> Path:
         """A new directory under runs/ with ./initrd and ./out."""
         hostcheck.require("guest")
@@ -57,6 +64,7 @@ class Machine(ABC):
             hung = True
         finally:
             (directory / "initrd").unlink()
+        self.collect(directory)
         return judge(Outcome(directory), kernel, job, hung=hung)
 
     def cached(self, kernel: Kernel, job: Job, repeat: int | str = 0) -> Outcome:
@@ -64,6 +72,7 @@ class Machine(ABC):
         key = cache.digest(
             kernel.id,
             str(repeat),
+            self.version(),
             *self.command(kernel, job),
             *(name + _fingerprint(content) for name, content in initramfs.contents(job).items()),
         )

@@ -47,6 +47,8 @@ def libraries(program: Path) -> dict[str, Path]:
         return {}
     if missing := re.findall(r"(\S+) => not found", listing):
         raise Error(f"{program} needs {', '.join(missing)}, which this machine lacks")
+    # The guest's CPU is not this machine's, so take the build of each library that runs on any.
+    listing = re.sub(r"/glibc-hwcaps/[^/]+", "", listing)
     found = [Path(path) for path in re.findall(r"(/.*) \(0x", listing)]
     return {
         f"/{path.relative_to(roots[0] if roots and path.is_relative_to(roots[0]) else '/')}": path

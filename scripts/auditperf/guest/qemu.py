@@ -7,16 +7,23 @@ from functools import cache as memoize
 from pathlib import Path
 from typing import Literal
 
-from auditperf import ui
+from auditperf import hostcheck, proc, ui
 from auditperf.errors import Error
 from auditperf.guest.job import Job
 from auditperf.guest.machine import CMDLINE, Machine
 from auditperf.kernel import Kernel
 
+# QEMU's default CPU, plus x86-64-v3. Guests run this machine's C library, which on EL 9 and 10
+# needs v2 and v3. A richer model would change which instructions the kernel patches in.
+# QEMU 7.2 hangs the kernel if it has xsave without xsaveopt.
+_V2 = "+ssse3,+sse4.1,+sse4.2,+popcnt"
+_V3 = "+xsave,+xsaveopt,+avx,+avx2,+bmi1,+bmi2,+f16c,+fma,+abm,+movbe"
+CPU = f"qemu64,{_V2},{_V3}"
+_TCG = ["-accel", "tcg", "-cpu", CPU]
 _ACCELERATORS = {
-    "tcg": ["-accel", "tcg"],
+    "tcg": _TCG,
     # One guest nanosecond is one instruction.
-    "icount": ["-accel", "tcg", "-icount", "shift=0,sleep=off", "-rtc", "clock=vm"],
+    "icount": [*_TCG, "-icount", "shift=0,sleep=off", "-rtc", "clock=vm"],
     "kvm": ["-accel", "kvm", "-cpu", "host"],
 }
 _CMDLINES = {
@@ -28,32 +35,80 @@ _CMDLINES = {
     "kvm": [],
 }
 _KVM_TRIAL_SECONDS = 15
+_ARCHIVE = "out.tar"
+# /out is in memory, and leaves as an archive through a serial port, which every QEMU has.
+_SCRIPT = """\
+mount_out() { mount -t tmpfs -o size=90% out /out; }
+stop() {
+	kill -9 -1
+	until [ -c "$(echo /dev/vport*p1)" ]; do sleep 0.01; done
+	# The status goes last, so a guest that stops half way has none.
+	cd /out && mv status / && { tar -c . && tar -cC / status; } >"$(echo /dev/vport*p1)"
+	reboot -f
+}
+"""
+
+
+def program() -> str:
+    """QEMU, by whichever name and in whichever place this distribution has it."""
+    need = next(need for need in hostcheck.needs() if need.name == "qemu-system-x86_64")
+    return need.path() or need.name
+
+
+def version() -> str:
+    return _version(program())
+
+
+@memoize
+def _version(path: str) -> str:
+    return proc.output([path, "--version"]).partition("\n")[0]
+
+
+def port(number: int, backend: str) -> list[str]:
+    """Options that join the guest's /dev/vport*pNUMBER to a character device of QEMU's."""
+    device = f"virtserialport,nr={number},chardev=port{number}"
+    return ["-chardev", f"{backend},id=port{number}", "-device", device]
 
 
 @dataclass(frozen=True)
 class Qemu(Machine):
     mode: Literal["tcg", "icount", "kvm"] = "tcg"
     arguments: Sequence[str] = ()
-    """More for QEMU's command line, such as a plugin or another share."""
+    """More for QEMU's command line, such as a plugin or another port."""
 
     def command(self, kernel: Kernel, job: Job) -> list[str]:
         cmdline = ["console=ttyS0", "reboot=t", *CMDLINE, *_CMDLINES[self.mode], *job.cmdline]
         return [
-            *("qemu-system-x86_64", "-nodefaults", "-no-user-config", "-no-reboot"),
+            *(program(), "-nodefaults", "-no-user-config", "-no-reboot"),
             *_ACCELERATORS[self.mode],
             # Without ACPI the guest finds its CPUs in the MP table, which lists sockets.
             *("-smp", f"{job.cpus},sockets={job.cpus}", "-m", str(job.memory_mb)),
             *("-display", "none", "-serial", "stdio"),
             *("-kernel", str(kernel.image), "-initrd", "initrd", "-append", " ".join(cmdline)),
-            *("-virtfs", "local,path=out,mount_tag=out,security_model=none"),
+            # With no ioeventfd, what the guest has written is on the host before it can stop.
+            *("-device", "virtio-serial-pci,max_ports=5,ioeventfd=off"),
+            *port(1, f"file,path={_ARCHIVE}"),
             *self.arguments,
         ]
 
     def script(self, directory: Path) -> str:
-        return (
-            "mount_out() { mount -t 9p -o trans=virtio,version=9p2000.L,msize=262144 out /out; }\n"
-            "stop() { reboot -f; }\n"
-        )
+        return _SCRIPT
+
+    def version(self) -> str:
+        return version()
+
+    def collect(self, directory: Path) -> None:
+        archive = directory / _ARCHIVE
+        options = ["--ignore-zeros", "--no-same-owner", "--no-same-permissions", "--touch"]
+        try:
+            proc.output(["tar", *options, "-C", directory / "out", "-xf", archive])
+        except Error as failure:
+            # With no status, judge() says that the guest stopped early.
+            (directory / "out/status").unlink(missing_ok=True)
+            if archive.exists() and archive.stat().st_size:
+                with (directory / "console.log").open("a") as console:
+                    print(failure, file=console)
+        archive.unlink(missing_ok=True)
 
 
 @memoize

@@ -5,20 +5,19 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from auditperf import proc
 from auditperf.errors import Error
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.machine import judge
-from auditperf.guest.qemu import Qemu
+from auditperf.guest.qemu import Qemu, port
 from auditperf.kernel import Kernel
+from auditperf.userguest import share
 
-_SHARE = (
-    "-virtfs",
-    "local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap",
-)
+# The ports that connect.sh expects.
+_OUTPUT = {"stdout": 2, "stderr": 3}
+_USR = 4
 # With signal=off, Ctrl-C goes to the guest's shell.
 _TERMINAL = ("-chardev", "stdio,id=user,signal=off", "-serial", "chardev:user")
 _NO_TERMINAL = ("-serial", "null")
@@ -26,19 +25,29 @@ _POLL_SECONDS = 0.1
 
 
 @contextmanager
-def _on_terminal(command: list[str], directory: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def _on_terminal(
+    command: list[str], directory: Path, share: int
+) -> Iterator["subprocess.Popen[bytes]"]:
     command[command.index("stdio")] = "file:console.log"
-    with subprocess.Popen([*command, *_TERMINAL], cwd=directory) as guest:
+    with (
+        proc.tether() as tie,
+        subprocess.Popen([*command, *_TERMINAL], cwd=directory, pass_fds=[share]) as guest,
+    ):
         try:
+            tie(guest.pid)
             yield guest
         finally:
             guest.terminate()
 
 
 @contextmanager
-def _in_background(command: list[str], directory: Path) -> Iterator["subprocess.Popen[bytes]"]:
-    console, command = directory / "console.log", [*command, *_NO_TERMINAL]
-    with console.open("wb") as log, proc.spawn(command, log, cwd=directory) as guest:
+def _in_background(
+    command: list[str], directory: Path, share: int
+) -> Iterator["subprocess.Popen[bytes]"]:
+    with (
+        (directory / "console.log").open("wb") as log,
+        proc.spawn([*command, *_NO_TERMINAL], log, cwd=directory, pass_fds=[share]) as guest,
+    ):
         yield guest
 
 
@@ -57,16 +66,22 @@ def _follow(guest: "subprocess.Popen[bytes]", out: Path, timeout: float) -> bool
 
 
 def run(machine: Qemu, kernel: Kernel, job: Job, *, interactive: bool) -> Outcome:
-    machine = replace(machine, arguments=(*machine.arguments, *_SHARE))
     outcome = Outcome(machine.prepare(job))
     start = _on_terminal if interactive else _in_background
+    command = machine.command(kernel, job)
     try:
-        for name in ("stdout", "stderr"):
-            (outcome.out / name).touch()
-        with start(machine.command(kernel, job), outcome.path) as guest:
-            finished = _follow(guest, outcome.out, job.timeout)
+        for name, number in _OUTPUT.items():
+            (outcome.path / name).touch()
+            command += port(number, f"file,path={name}")
+        with share.serving(Path("/usr")) as usr:
+            command += port(_USR, f"socket,fd={usr.fileno()}")
+            with start(command, outcome.path, usr.fileno()) as guest:
+                finished = _follow(guest, outcome.path, job.timeout)
     finally:
         (outcome.path / "initrd").unlink()
+    machine.collect(outcome.path)
+    for name in _OUTPUT:
+        (outcome.path / name).replace(outcome.out / name)
     judge(outcome, kernel, job, hung=not finished)
     if not (outcome.out / "started").exists():
         cause = proc.cause(outcome.read("stderr"))

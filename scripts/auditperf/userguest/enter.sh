@@ -11,9 +11,10 @@ cp /bin/busybox "$tools/busybox"
 mv /usr/local/bin/* "$tools/bin"
 [ ! -d /usr/lib ] || cp -a /usr/lib/. /lib
 export PATH="$tools/bin:$tools/busybox"
-mount -t 9p -o trans=virtio,version=9p2000.L,msize=262144,cache=loose,ro usr /usr
+mount -t 9p -o trans=fd,rfdno=3,wfdno=4,version=9p2000.L,msize=65536,cache=loose,ro usr /usr \
+	3</opt/auditperf/replies 4>/opt/auditperf/requests
 [ ! -e /usr/bin/sh ] || mount --bind /usr/bin /bin
-for directory in /lib/*-linux-gnu /lib; do
+for directory in /lib/*-linux-gnu /lib /lib64; do
 	ln -s "/usr$directory"/* "$directory" 2>/dev/null || true
 done
 ln -s /usr/sbin /usr/lib32 / 2>/dev/null || true

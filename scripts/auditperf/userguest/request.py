@@ -95,9 +95,12 @@ def job(
     prepare = (_BASH if bash else "") + (rulefile.LOAD if rules else "")
     if login is not None:
         prepare += _ACCOUNT.format(uid=login)
+    start = f"{runner.LOAD_POLICY if selinux else ''}exec unshare -m sh {_TOOLS}/enter.sh\n"
     files: dict[str, Path | bytes] = {
+        f"{_TOOLS}/connect.sh": _HERE / "connect.sh",
         f"{_TOOLS}/enter.sh": _HERE / "enter.sh",
         f"{_TOOLS}/bin/service": _HERE / "service.sh",
+        f"{_TOOLS}/start": start.encode(),
         f"{_TOOLS}/prepare": prepare.encode(),
         f"{_TOOLS}/session": _session(wanted, login).encode(),
         f"{_TOOLS}/command": wanted.script.encode(errors="surrogateescape"),
@@ -108,12 +111,11 @@ def job(
     }
     if (module := kernel.path / "audit_benchmark.ko").exists():
         files["/audit_benchmark.ko"] = module
-    script = f"chmod +x {_TOOLS}/bin/service\nexec unshare -m sh {_TOOLS}/enter.sh </dev/null\n"
     if selinux:
         files["/policy"] = runner.policy()
         # Without this file, libselinux tells `id -Z` and the like that SELinux is off.
         files["/etc/selinux/config"] = b"SELINUX=enforcing\n"
-        script = runner.LOAD_POLICY + script
     tools = [programs.find(name, "auditd") for name in _PROGRAMS]
+    script = f"chmod +x {_TOOLS}/bin/service\nexec sh {_TOOLS}/connect.sh </dev/null\n"
     plain = Job(script, files, tools, cmdline=("audit=1", "audit_backlog_limit=8192"))
     return replace(rulefile.equip(plain, rules) if rules else plain, check=False)

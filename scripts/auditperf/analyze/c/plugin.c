@@ -186,7 +186,7 @@ static void on_access(unsigned int cpu, __u32 info, __u64 address, void *data)
 			site->count[MISSES + i] += cache_misses(&caches[i], line) && counted;
 }
 
-static void watch_everything(__u64 id, struct qemu_tb *tb)
+static void watch_everything(TRANSLATE_PARAMETERS)
 {
 	size_t i, count = qemu_plugin_tb_n_insns(tb);
 	struct site *site = zeroed(count, sizeof(*site));
@@ -202,20 +202,20 @@ static void watch_everything(__u64 id, struct qemu_tb *tb)
 	}
 }
 
-static void after_reset(__u64 id)
+static void after_reset(void)
 {
-	qemu_plugin_register_vcpu_tb_trans_cb(id, watch_everything);
+	qemu_plugin_register_vcpu_tb_trans_cb(plugin_id, watch_everything, NULL);
 }
 
 /* A reset drops all translated code, so the boot itself runs at full speed. */
 static void on_arm(unsigned int cpu, void *data)
 {
 	if (!armed)
-		qemu_plugin_reset(plugin_id, after_reset);
+		qemu_plugin_reset(plugin_id, after_reset, NULL);
 	armed = true;
 }
 
-static void watch_for_arm(__u64 id, struct qemu_tb *tb)
+static void watch_for_arm(TRANSLATE_PARAMETERS)
 {
 	size_t i;
 
@@ -250,7 +250,8 @@ int qemu_plugin_install(__u64 id, const struct qemu_info *info, int argc, char *
 {
 	int i;
 
-	if (info->api > NEWEST_API || (info->api >= 3 && PLUGIN_API < 3))
+	if (info->api > NEWEST_API || (info->api >= 3 && PLUGIN_API < 3) ||
+	    (info->api >= 7 && PLUGIN_API < 7))
 		return refuse("this QEMU's plugin interface is not one that we know", "");
 	if (strcmp(info->target, "x86_64") || !info->system_emulation || info->cpus != 1)
 		return refuse("the guest must be an x86-64 machine with one CPU", "");
@@ -263,6 +264,6 @@ int qemu_plugin_install(__u64 id, const struct qemu_info *info, int argc, char *
 	if (!out)
 		return refuse("out= must name a file that can be written", "");
 	plugin_id = id;
-	qemu_plugin_register_vcpu_tb_trans_cb(id, watch_for_arm);
+	qemu_plugin_register_vcpu_tb_trans_cb(id, watch_for_arm, NULL);
 	return 0;
 }

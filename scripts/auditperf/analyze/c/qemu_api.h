@@ -11,7 +11,7 @@
 #include <stddef.h>
 
 /* These declarations hold up to this version of the interface. */
-#define NEWEST_API	5
+#define NEWEST_API	7
 #define CB_NO_REGS	0
 #define MEM_RW		3
 
@@ -26,8 +26,18 @@ struct qemu_info {
 struct qemu_tb;
 struct qemu_insn;
 
-void qemu_plugin_reset(__u64 id, void (*done)(__u64 id));
-void qemu_plugin_register_vcpu_tb_trans_cb(__u64 id, void (*cb)(__u64 id, struct qemu_tb *tb));
+/*
+ * Version 7 gives these two callbacks a pointer of ours in place of the id.
+ * Older versions never look at the register that carries `data`.
+ */
+#if PLUGIN_API >= 7
+#define TRANSLATE_PARAMETERS	struct qemu_tb *tb, void *unused
+#else
+#define TRANSLATE_PARAMETERS	__u64 unused, struct qemu_tb *tb
+#endif
+
+void qemu_plugin_reset(__u64 id, void (*done)(void), void *data);
+void qemu_plugin_register_vcpu_tb_trans_cb(__u64 id, void (*cb)(TRANSLATE_PARAMETERS), void *data);
 void qemu_plugin_register_vcpu_insn_exec_cb(struct qemu_insn *insn,
 					    void (*cb)(unsigned int cpu, void *data),
 					    int flags, void *data);

@@ -8,7 +8,7 @@ from auditperf import data, options
 from auditperf.guest import programs
 
 DIRECTORY = data.SELFTESTS / "audit"
-SYSCALLS = ("getpid", "read", "stat", "open", "enoent")
+SYSCALLS = ("getpid", "read", "stat", "open", "enoent", "openfail")
 
 
 def source_files() -> list[Path]:

@@ -68,6 +68,7 @@ count_records() {
 
 measuring() {
 	all='--syscall getpid --syscall read --syscall stat --syscall open --syscall enoent'
+	all="$all --syscall openfail"
 	# shellcheck disable=SC2086
 	try default quick $all --json /out/default.json
 	try zero quick --rules 0 --json /out/zero.json

@@ -26,6 +26,7 @@
 #define PERF_TIMEOUT_MS		30000
 #define MODULE_PARAMETERS	"/sys/module/audit_benchmark/parameters/"
 
+static const char *file_name;
 static int data_fd, perf_control_fd, perf_ack_fd;
 
 static bool loop_getpid(unsigned int count)
@@ -60,7 +61,7 @@ static long repeat_stat(const char *path, unsigned int count)
 
 static bool loop_stat(unsigned int count)
 {
-	return !repeat_stat(data_file, count);
+	return !repeat_stat(file_name, count);
 }
 
 static bool loop_enoent(unsigned int count)
@@ -73,8 +74,17 @@ static bool loop_open(unsigned int count)
 	long result = -1;
 
 	while (count--)
-		result = syscall(SYS_close, syscall(SYS_openat, AT_FDCWD, data_file, O_RDONLY, 0));
+		result = syscall(SYS_close, syscall(SYS_openat, AT_FDCWD, file_name, O_RDONLY, 0));
 	return !result;
+}
+
+static bool loop_openfail(unsigned int count)
+{
+	long result = 0;
+
+	while (count--)
+		result = syscall(SYS_openat, AT_FDCWD, missing_file, O_RDONLY, 0);
+	return result < 0 && errno == ENOENT;
 }
 
 static const struct call calls[CALL_COUNT] = {
@@ -83,6 +93,7 @@ static const struct call calls[CALL_COUNT] = {
 	{ "stat", loop_stat, 1, { STAT_SYSCALL } },
 	{ "open", loop_open, 2, { SYS_openat, SYS_close } },
 	{ "enoent", loop_enoent, 1, { STAT_SYSCALL } },
+	{ "openfail", loop_openfail, 1, { SYS_openat } },
 };
 
 const struct call *find_call(const char *name)
@@ -189,7 +200,8 @@ static void time_module(const struct call *call, struct samples *samples)
 
 void measure_prepare(void)
 {
-	data_fd = must_sys(open(data_file, O_RDONLY), "open the file to measure with");
+	file_name = options.file ?: data_file;
+	data_fd = must_sys(open(file_name, O_RDONLY), "open the file to measure with");
 	if (!options.perf_control)
 		return;
 	/* For both directions, or the open would wait for a perf that is not there. */

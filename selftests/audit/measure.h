@@ -6,7 +6,7 @@
 
 #include "monitor.h"
 
-#define CALL_COUNT	5
+#define CALL_COUNT	6
 #define MAX_RUNS	1000
 #define MODULE_RUN	"/sys/kernel/debug/audit_benchmark/run"
 

@@ -32,7 +32,7 @@ static const char usage[] =
 "Usage: audit_bench [OPTION]...\n"
 "Time syscalls under audit rules, and prove that audit was what was timed.\n"
 "\n"
-"  --syscall NAME     getpid (default), read, stat, open or enoent; may be repeated\n"
+"  --syscall NAME     getpid (default), read, stat, open, enoent or openfail; may be repeated\n"
 "  --iterations N     calls in each run (default 100000)\n"
 "  --runs N           runs, after one to warm up (default 10)\n"
 "  --rules N          load N rules (default 37), and remove them afterwards\n"
@@ -41,6 +41,7 @@ static const char usage[] =
 "  --loginuid N       give the task this login uid\n"
 "  --cpu N            pin to this CPU (default: the last one allowed)\n"
 "  --directory DIR    put the file for read, stat and open under DIR (default /tmp)\n"
+"  --file FILE        use this empty file for them instead\n"
 "  --module           time the audit hooks alone, with CONFIG_AUDIT_BENCHMARK\n"
 "  --working-set KB   with --module, touch this much memory before each call\n"
 "  --json FILE        append the samples to FILE, one object a line\n"
@@ -62,6 +63,7 @@ static const struct option known[] = {
 	{ "loginuid", required_argument, NULL, 'u' },
 	{ "cpu", required_argument, NULL, 'c' },
 	{ "directory", required_argument, NULL, 'd' },
+	{ "file", required_argument, NULL, 'f' },
 	{ "module", no_argument, NULL, 'm' },
 	{ "working-set", required_argument, NULL, 'w' },
 	{ "json", required_argument, NULL, 'j' },
@@ -90,7 +92,8 @@ static void add_call(const char *name)
 	unsigned int i;
 
 	if (!call)
-		bad_usage("--syscall takes getpid, read, stat, open or enoent, not '%s'", name);
+		bad_usage("--syscall takes getpid, read, stat, open, enoent or openfail, not '%s'",
+			  name);
 	for (i = 0; i < options.call_count; i++)
 		if (options.calls[i] == call)
 			return;
@@ -167,6 +170,9 @@ void options_parse(int argc, char **argv)
 			break;
 		case 'd':
 			options.directory = optarg;
+			break;
+		case 'f':
+			options.file = optarg;
 			break;
 		case 'm':
 			options.module = true;

@@ -22,6 +22,7 @@ struct options {
 	long long loginuid;	/* -1: inherit */
 	int cpu;		/* -1: the last one allowed */
 	const char *directory;
+	const char *file;	/* NULL: make one under the directory */
 	const char *json;
 	const char *perf_control;
 	const char *perf_ack;

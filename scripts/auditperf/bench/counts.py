@@ -104,11 +104,42 @@ def matching(result: Result) -> list[Table]:
     ]
 
 
+def worst(result: Result) -> list[Table]:
+    (pile,) = result.distinct("case", quantity="pile")
+    (wide,) = result.distinct("case", quantity="worst add")
+
+    def added(step: str, call: str) -> float:
+        return result.added(step, pile, call, None, "pile") or 0
+
+    calls = [
+        [call, *_against_baseline(result, partial(added, call=call))]
+        for call in result.distinct("syscall", quantity="pile")
+    ]
+    changes = [
+        [change, *_against_baseline(result, partial(_value, result, case=wide, quantity=change))]
+        for change in ("worst add", "worst delete")
+    ]
+    return [
+        Table(
+            f"Instructions added on Linux {result.base} by {pile} on the file that fail on a field",
+            ["call", *_names(result)],
+            calls,
+            [_COUNTED, "open is openat and close."],
+        ),
+        Table(
+            f"Instructions in one change among {wide} for every syscall",
+            ["", *_names(result)],
+            changes,
+            ["Added at both ends, and deleted from the far end. The counts include timer ticks."],
+        ),
+    ]
+
+
 def by_call(result: Result, case: str, step: str, loginuid: int | None) -> dict[str, float | None]:
     """Added instructions, by the heading of their column."""
     return {
         syscall + suffix: result.added(step, case, syscall, loginuid, quantity)
-        for quantity, suffix in (("call", ""), ("watched", ", watched"))
+        for quantity, suffix in (("call", ""), ("watched", ", watched"), ("file", ", own watch"))
         for syscall in result.distinct("syscall", case=case, quantity=quantity)
     }
 
@@ -125,6 +156,10 @@ def quiet_notes(result: Result) -> list[str]:
     notes = [_COUNTED, "open is openat and close; stat is newfstatat; enoent is one that fails."]
     if result.select(quantity="watched"):
         notes.append('The file is in /outside, but for "watched" under one more directory watch.')
+    if result.select(quantity="file"):
+        notes.append('"own watch" is a file that one more rule watches for writes.')
+    if result.select(syscall="openfail"):
+        notes.append("openfail is an openat of a missing file.")
     if any(not sample.runs for sample in result.samples):
         notes.append(f'"{FIRES}": the call emits a record, so it was not measured.')
     return notes

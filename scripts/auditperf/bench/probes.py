@@ -21,7 +21,17 @@ SPARE_HARNESS = "auditctl -A never,task -F pid=$$ || exit\n"
 # Rule files often watch /tmp. The two names are as long as each other, so lookups cost the same.
 _OUTSIDE, _WATCHED = "/outside", "/watched"
 MAKE_DIRECTORIES = f"mkdir -p {_OUTSIDE} {_WATCHED}\n"
-_WATCH = f"always,exit -F dir={_WATCHED} -F perm=wa"
+# As deep and as long as the name of the kselftest's own file.
+_FILE = "/guarded/audit_bench.f/file"
+_MAKE_FILE = f"mkdir -p {Path(_FILE).parent}; : >{_FILE}\n"
+PILE = 370
+# The rules that are loaded for one probe only, by its kind.
+_MORE_RULES = {
+    "watched": f"echo always,exit -F dir={_WATCHED} -F perm=wa",
+    "file": f"echo always,exit -F path={_FILE} -F perm=wa",
+    "pile": f"seq {PILE} | sed 's|^|always,exit -F path={_FILE} -F perm=r -F euid=419|'",
+}
+_HELPERS = {"load": "timed_load", "wide": "worst_change", "recorded": "recorded_call"}
 TIMEOUT = 1200
 
 
@@ -35,14 +45,16 @@ class Probe:
     context: bool = True
     extra: str = ""
     """One more rule, after the kselftest's."""
-    kind: Literal["quiet", "watched", "recorded", "load"] = "quiet"
-    """A watched call is a quiet one on a file under one more directory watch."""
+    kind: Literal["quiet", "watched", "file", "pile", "recorded", "load", "wide"] = "quiet"
+    """Three kinds are quiet calls on a file: under one more directory watch, with a watch of its
+    own, and with a pile of rules that fail. "wide" changes rules that cover every syscall."""
 
     def arguments(self) -> list[str]:
         loginuid = [] if self.loginuid is None else ["--loginuid", str(self.loginuid)]
         context = [] if self.context else ["--no-context"]
         directory = _WATCHED if self.kind == "watched" else _OUTSIDE
-        return ["--syscall", self.syscall, "--directory", directory, *loginuid, *context]
+        file = ["--file", _FILE] if self.kind in ("file", "pile") else []
+        return ["--syscall", self.syscall, "--directory", directory, *file, *loginuid, *context]
 
 
 @dataclass(frozen=True)
@@ -60,12 +72,12 @@ class Boot:
                 script, live = script + "auditctl -D\n", False
             size = len(self.rules.lines) if self.rules and live else probe.rules or 0
             script += _shell(probe, f"/out/{index}", method.arguments(size))
-            if probe.extra:
+            if probe.extra or probe.kind in _MORE_RULES:
                 tools.add(programs.find("auditctl"))
-            if probe.kind in ("load", "recorded"):
-                tools.add(helper("timed_load" if probe.kind == "load" else "recorded_call"))
+            if probe.kind in _HELPERS:
+                tools.add(helper(_HELPERS[probe.kind]))
         job = Job(
-            f"set -e\n{MAKE_DIRECTORIES}{SPARE_HARNESS if self.rules else ''}{script}",
+            f"set -e\n{MAKE_DIRECTORIES}{_MAKE_FILE}{SPARE_HARNESS if self.rules else ''}{script}",
             programs=sorted(tools, key=lambda tool: tool.name),
             cmdline=method.cmdline,
             memory_mb=method.memory_mb,
@@ -111,9 +123,15 @@ def _shell(probe: Probe, out: str, timing: list[str]) -> str:
         # A rule that fires is a finding. Any other failure is an error.
         fired = f"grep -q 'a rule fired' {out}.log || {{ cat {out}.log >&2; exit 1; }}"
         measure = f"{bench} --live 2>{out}.log || {fired}\n"
-        if probe.kind == "watched":
-            return f"auditctl -a {_WATCH}\n{measure}auditctl -d {_WATCH}\n"
-        return measure
+        if probe.kind not in _MORE_RULES:
+            return measure
+        add, delete = (
+            f"{_MORE_RULES[probe.kind]} | sed 's/^/{flag} /' >/more; auditctl -R /more >/dev/null\n"
+            for flag in ("-a", "-d")
+        )
+        return add + measure + delete
+    if probe.kind == "wide":
+        return f"worst_change {probe.rules} >{out}.load\n"
     if probe.kind == "load":
         return f"timed_load {out}.load {probe.rules} {bench} --live\n"
     if not probe.extra:
@@ -126,8 +144,11 @@ def _shell(probe: Probe, out: str, timing: list[str]) -> str:
 def _read(
     probe: Probe, outcome: Outcome, name: str
 ) -> Iterator[tuple[str, list[float], dict[str, int]]]:
-    call = "watched" if probe.kind == "watched" else "call"
-    if probe.kind == "recorded":
+    call = probe.kind if probe.kind in _MORE_RULES else "call"
+    if probe.kind == "wide":
+        for quantity, value in json.loads(outcome.read(f"{name}.load")).items():
+            yield quantity, [value], {}
+    elif probe.kind == "recorded":
         yield "recorded", [float(run) for run in outcome.read(f"{name}.runs").split()], {}
     elif probe.rules is None and "a rule fired" in outcome.read(f"{name}.log"):
         yield call, [], {}

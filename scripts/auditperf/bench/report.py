@@ -15,6 +15,7 @@ _TABLES = {
     "steps": comparison.tables,
     "scaling": counts.scaling,
     "matching": counts.matching,
+    "worst": counts.worst,
     "rulesets": counts.rulesets,
 }
 

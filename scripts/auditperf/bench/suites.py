@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from auditperf import debian, rulefile, selftest
-from auditperf.bench.probes import Boot, Probe
+from auditperf.bench.probes import PILE, Boot, Probe
 from auditperf.errors import Error
 from auditperf.rulefile import RuleSet
 
@@ -14,6 +15,7 @@ STUDY_RULES = 37
 COUNTS = (0, 1, STUDY_RULES, 100, 1000, 10_000)
 LOGINUID = 1000
 OTHERS = 1000
+WIDE = 3700
 WATCHES = 1000
 CROWDED = f" + {2 * WATCHES:,} watches"
 CROWDED_SYSCALLS = ("stat", "enoent")
@@ -82,6 +84,12 @@ def matching(choices: Choices) -> Plan:
     return Plan("matching", [Boot(probes)], [Probe(count_case(0), 0, context=False)])
 
 
+def worst(choices: Choices) -> Plan:
+    probes = [Probe(count_case(PILE), None, call, kind="pile") for call in WATCHED_SYSCALLS]
+    probes += (Probe(count_case(0), 0, call, context=False) for call in WATCHED_SYSCALLS)
+    return Plan("worst", [Boot([*probes, Probe(count_case(WIDE), WIDE, kind="wide")])])
+
+
 def rulesets(choices: Choices) -> Plan:
     syscalls = choices.syscalls or selftest.SYSCALLS
     boots = []
@@ -100,8 +108,10 @@ def every_call(rules: RuleSet, syscalls: Sequence[str], loginuid: int | None = N
         for context, auid in ((False, None), (True, None), (True, uid))
         for syscall in syscalls
     ]
+    kinds: tuple[Literal["watched", "file"], ...] = ("watched", "file")
     probes += (
-        Probe(rules.name, None, syscall, auid, kind="watched")
+        Probe(rules.name, None, syscall, auid, kind=kind)
+        for kind in kinds
         for auid in (None, uid)
         for syscall in syscalls
         if syscall in WATCHED_SYSCALLS
@@ -129,5 +139,5 @@ def crowded(rules: RuleSet) -> RuleSet:
 
 
 SUITES: dict[str, Callable[[Choices], Plan]] = {
-    suite.__name__: suite for suite in (steps, scaling, matching, rulesets)
+    suite.__name__: suite for suite in (steps, scaling, matching, rulesets, worst)
 }

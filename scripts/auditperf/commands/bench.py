@@ -1,8 +1,8 @@
 """Measure what audit adds to a syscall, on the baseline and on each series.
 
 The suites are: steps (each patch, counted and timed), scaling (against the rule count, and
-loading), matching (a rule for the very call, quiet and recorded) and rulesets (rule files by
-syscall).
+loading), matching (a rule for the very call, quiet and recorded), rulesets (rule files by
+syscall) and worst (many rules on one file, and the dearest change of a rule).
 """
 
 import argparse

@@ -2,7 +2,7 @@
 /*
  * Makes each kind of syscall again and again, each time between the plugin's marks.
  *
- * Usage: audit_probe CALLS FILE MISSING_FILE getpid|read|stat|open|enoent...
+ * Usage: audit_probe CALLS FILE MISSING_FILE getpid|read|stat|open|enoent|openfail...
  *
  * The calls are those of the kselftest, and FILE is empty as it is there.
  */
@@ -74,6 +74,7 @@ static void run(const char *name, int times, long file, long missing)
 		{ "stat", SYS_newfstatat, AT_FDCWD, file, (long)&buffer },
 		{ "open", SYS_openat, AT_FDCWD, file, O_RDONLY },
 		{ "enoent", SYS_newfstatat, AT_FDCWD, missing, (long)&buffer, ENOENT },
+		{ "openfail", SYS_openat, AT_FDCWD, missing, O_RDONLY, ENOENT },
 	};
 	size_t i;
 

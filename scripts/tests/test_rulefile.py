@@ -63,6 +63,8 @@ def test_a_path_keeps_its_characters(tmp_path, form, path):
     ("listed", "loadable"),
     [
         ("-w /my  dir -p wa -k a b -k c", r"-w /my\ \ dir -p wa -k a\ b -k c"),
+        ("-w /from dir/ -p w", r"-w /from\ dir/ -p w"),
+        ("-a never,exit -F dir=/a b -F perm=w", r"-a never,exit -F dir=/a\ b -F perm=w"),
         ("-w /a -old -p r", r"-w /a\ -old -p r"),
         (
             "-a never,exit -S all -F exe=/a b -F uid=0 -F key=c d",
@@ -76,7 +78,7 @@ def test_a_listing_is_made_loadable(tmp_path, listed, loadable):
     assert read(tmp_path, f"{listed}\n{WATCH}\n").content.decode() == f"{loadable}\n{WATCH}\n"
 
 
-@pytest.mark.parametrize("written", ["-D", CHMOD, "-w /etc/ -p wa", "-w /a"])
+@pytest.mark.parametrize("written", ["-D", CHMOD, "-w /etc -p aw", "-w /a"])
 def test_a_written_file_is_not_read_as_a_listing(tmp_path, written):
     rules = read(tmp_path, f"{written}\n-w /my dir -p wa\n")
     assert (rules.lines[-1].text, rules.maybe_never) == ("-w /my dir -p wa", ())
@@ -104,8 +106,8 @@ def test_an_unreadable_directory_is_called_that(tmp_path, monkeypatch):
         (tmp_path / "rules.d").chmod(0o700)
 
 
-def test_deleting_parses_no_line_again(tmp_path, monkeypatch):
-    parsed, options = [], reader.Line.options.fget
+def test_deleting_looks_at_no_other_line(tmp_path, monkeypatch):
+    parsed, options = [], reader.Line.options.func
     counting = property(lambda line: parsed.append(line) or options(line))
     monkeypatch.setattr(reader.Line, "options", counting)
     text = "".join(f"{option} /{n}\n" for option in ("-w", "-W") for n in range(100))

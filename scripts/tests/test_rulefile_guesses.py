@@ -9,9 +9,11 @@ from argparse import Namespace
 
 import pytest
 
-from auditperf import cli, rulefile
+from auditperf import cli, kernel, rulefile, series, sources
 from auditperf.bench import arguments
+from auditperf.bench.methods import ICOUNT
 from auditperf.errors import Error
+from auditperf.guest.job import Job
 from auditperf.rulefile import guesses, host, names
 
 
@@ -197,3 +199,26 @@ def test_explain_counts_what_a_wrong_guess_would_change(write, capsys):
     )
     assert cli.main(["explain", str(written), *options]) == 0
     assert re.search(r"baseline +unset +(\d+)", capsys.readouterr().out)[1] == would
+
+
+@pytest.mark.guest
+def test_a_real_listing_loads_as_the_rules_that_it_came_from(write):
+    stock = kernel.build(sources.get("7.3"), series.BASELINE, ICOUNT.profile)
+
+    def listed(rules):
+        outcome = ICOUNT.machine.cached(stock, rulefile.equip(Job(rulefile.LOAD), rules))
+        assert rulefile.loaded(rules, outcome).rejected == ()
+        return outcome.read("rules.listed")
+
+    written = r"""
+        -a never,exit -F dir=/srv/x/ -F perm=wa
+        -a always,exit -F perm=x -F path=/srv/p\ q -k a\ b -k c
+        -a always,exit -F perm=w -F dir=/srv/y/
+        -a always,exit -F perm=r -k only
+        -a always,exit -F arch=b64 -S chmod -F exe=/srv/e\ f -C uid!=euid -F key=g\ h
+        -a always,task -F uid=5
+    """
+    listing = listed(rulefile.from_text("written", written))
+    rules = rulefile.read(write(listing))
+    assert listed(rules).replace("/ -p", " -p") == listing.replace("/ -p", " -p")
+    assert "-w /srv/x/ -p wa" in [line.text for line in rules.maybe_never]

@@ -23,11 +23,12 @@ def _some(words: Iterable[str]) -> str:
 
 
 def made(rules: RuleSet) -> Iterator[Guess]:
+    doubtful = names.guessed(rules)
     for directory, claim in (
         (False, "a file; a watch on a directory would cost every syscall"),
         (True, "a directory; a watch on a file would cost only calls that look up a name"),
     ):
-        if watches := names.guessed(rules, directory=directory):
+        if watches := {line: path for line, path, taken in doubtful if taken == directory}:
             opposite = {**rules.is_directory, **dict.fromkeys(watches.values(), not directory)}
             yield Guess(
                 f"{places(watches)} ({_some(watches.values())}): the path is {claim}",

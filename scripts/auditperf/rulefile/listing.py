@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable
 
 _PERM = "-p (?=[rwxa])r?w?x?a?"
-_WATCH = re.compile(rf"-w /(.*[^/])? {_PERM}( -k .+)?")
+_WATCH = re.compile(rf"-w /.* {_PERM}( -k .+)?")
 _PERM_FIRST = re.compile(rf"({_PERM})(?:(-w /.*?))??( -k .+)?")
-_RULE = re.compile(r"-a (always|never),(exit( -F arch\S+)? -S |(?!exit)\w+)(?!.* -k ).*")
+_RULE = re.compile(r"-a (always|never),(?!.* -k ).*")
 _NAME = re.compile(r"(^-w | -k | -F (?:path|dir|exe|key)!?=)(.+?)(?= -[pkFC] |$)")
 
 

@@ -70,7 +70,7 @@ def _in_field_order(line: Line, directories: set[str]) -> Line:
         return line
     (_, path), (_, perm), *_ = line.options
     watch, _, keys = line.text.removeprefix("-w ").partition(f" -p {perm}")
-    field = "dir" if path in directories else "path"
+    field = "dir" if str(Path(path)) in directories or path == "/" else "path"
     return replace(line, text=f"-a always,exit -S all -F perm={perm} -F {field}={watch}{keys}")
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import PurePosixPath
 
 from auditperf.rulefile.reader import Line, RuleSet
@@ -65,11 +66,11 @@ def accounts(line: Line) -> list[tuple[str, str]]:
 
 def ids(rules: RuleSet) -> dict[tuple[str, str], int]:
     """The id in the guest of each account."""
-    found = named(rules)
+    people = sorted({account for line in rules.lines for account in accounts(line)})
     return {
-        (kind, name): rules.ids.get((kind, name), made_up)
-        for kind, members in (("user", found.users), ("group", found.groups))
-        for made_up, name in enumerate(members, FIRST_ID)
+        account: rules.ids.get(account, made_up)
+        for _, members in groupby(people, lambda account: account[0])
+        for made_up, account in enumerate(members, FIRST_ID)
     }
 
 
@@ -78,20 +79,19 @@ def _taken_for_directory(rules: RuleSet, path: str) -> bool:
     return rules.is_directory.get(path, bool(by_name))
 
 
-def guessed(rules: RuleSet, *, directory: bool) -> dict[Line, str]:
-    """The watches whose path is taken for a directory, or for a file, with no proof."""
+def guessed(rules: RuleSet) -> list[tuple[Line, str, bool]]:
+    """Each watch whose kind is in doubt, its path, and whether that is taken for a directory."""
     fields = [(line, *pair) for line in rules.lines for pair in values(line)]
     paths = _creatable({v for _, field, v in fields if field in ("watch", "dir", "path", "exe")})
     proven = {parent for path in paths for parent in path.parents}
     proven |= _creatable({v for _, field, v in fields if field == "dir" or v.endswith("/")})
     doubtful = paths - proven
-    return {
-        line: path
+    return [
+        (line, path, _taken_for_directory(rules, path))
         for line, field, path in fields
         if field == "watch" and PurePosixPath(path) in doubtful and path not in rules.is_directory
         if not (_A_DIRECTORY.fullmatch(path) or _A_FILE.fullmatch(path))
-        if _taken_for_directory(rules, path) == directory
-    }
+    ]
 
 
 def named(rules: RuleSet) -> Names:
@@ -102,7 +102,7 @@ def named(rules: RuleSet) -> Names:
             directories.add(value)
         elif field in ("watch", "path", "exe"):
             files.add(value)
-    people = sorted({account for line in rules.lines for account in accounts(line)})
+    people = ids(rules)
     leaves, trees = _creatable(files), _creatable(directories)
     trees |= {parent for path in leaves | trees for parent in path.parents[:-1]}
     return Names(

@@ -6,6 +6,7 @@ import string
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -54,7 +55,7 @@ class Line:
     def place(self) -> str:
         return f"{self.file}:{self.number}" if self.number else self.file
 
-    @property
+    @cached_property
     def options(self) -> list[tuple[str, str]]:
         """Each short option with its value, split as auditctl does: no quotes, `\\ ` a space."""
         found = re.findall(r"(?<![^ ])(-[A-Za-z]) ?((?:\\[\\ ]|[^ ])*)", self.text)

@@ -110,6 +110,13 @@ def test_rulesets_report_marks_calls_that_fire_and_keeps_names_as_text(tmp_path,
     assert r"Not loaded: x:3: bad: \x1b[31m" in shown
 
 
+def test_no_report_overwrites_another(tmp_path, capsys):
+    paths = [str(samples.save(steps_result(), tmp_path / name)) for name in "ab"]
+    assert cli.main(["report", *paths, "--out", str(tmp_path / "out")]) == 1
+    assert "overwrite each other" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
 def test_markdown_table():
     text = Table("T", ["name", "n"], [["audit_x _y_", "1"]], ["[a](b)"]).markdown()
     assert text == "## T\n\n| name | n |\n| --- | ---: |\n| audit_x \\_y\\_ | 1 |\n\n- [a\\](b)\n"

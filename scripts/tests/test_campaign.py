@@ -152,7 +152,16 @@ def test_report_compares_boots(returned):
     assert "could not count them: branches" in text
     assert "turbo differs between boots" in text
     assert "INCOMPLETE" not in text
+    assert "control differs" not in text
     assert (returned / "report.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_control_that_moves_is_flagged(returned):
+    for path in returned.glob("results/*"):
+        if perfstat.load(path).host["release"] == "control":
+            store(path, ns=300, release="control")
+    assert cli.main(["campaign", "report", str(returned)]) == 0
+    assert "The control differs from the baseline" in (returned / "report.md").read_text()
 
 
 def test_the_plot_has_each_median_and_each_boot(returned):

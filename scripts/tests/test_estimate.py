@@ -13,6 +13,7 @@ from auditperf import cli, rulefile, sources
 from auditperf.bench import samples
 from auditperf.bench.samples import Result, RuleFile, Sample, StepInfo
 from auditperf.errors import Error
+from auditperf.rulefile import host
 from auditperf.workloads import estimate, load, prices
 from auditperf.workloads.load import Load
 
@@ -272,6 +273,7 @@ def test_share_of_a_file(run):
         ("icount", "baseline"): 11.95,
         ("icount", "index/7"): 2.1,
     }
+    assert run("perf", "--seconds", "3", "--json")["uml", "baseline"] == pytest.approx(4.11522333)
     text = run("strace", "--seconds", "1")
     assert "at least 0.10%" in text
     assert "assuming 2.18 instructions a cycle" in text
@@ -330,3 +332,13 @@ def test_rules_are_found_by_their_name_or_by_what_their_file_holds(tmp_path, cap
     assert "bench --base 7.3 --suite rulesets --rules ./a.rules" in cost("./a.rules")[1]
     figures, warning = cost("a.rules")
     assert (figures, "has other rules" in warning) == ([100], True)
+
+
+def test_a_file_is_found_in_a_result_that_looked_it_up_on_this_host(tmp_path):
+    (path := tmp_path / "mine.rules").write_text(f"-w {tmp_path} -p wa\n")
+    file = RuleFile("was.rules", host.looked_up(rulefile.read(path)).digest, 1, [], [], [])
+    one = Sample("icount", "baseline", 0, "", file.name, "getpid", None, True, "call", [9])
+    found, steps = [one, replace(one, context=False, runs=[2])], [StepInfo("baseline", "", "")]
+    result = Result("rulesets", "7.3", "bench --this-host", {}, [], steps, [], [file], found)
+    (row,) = estimate.rows(estimate.Budget(Load({"getpid": 1}, seconds=1)), result, [str(path)])
+    assert (row.rules, row.added_per_call) == ("was.rules", 7)

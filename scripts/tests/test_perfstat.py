@@ -75,6 +75,13 @@ def test_hardware_counters_are_divided_by_the_calls(tmp_path):
     assert figures(store(tmp_path)) == pytest.approx(expected)
 
 
+def test_the_time_is_the_median_run_less_the_clock(tmp_path):
+    path = store(tmp_path) / "samples.jsonl"
+    runs = {"iterations": 10, "ns": [1500, 9500, 2500], "clock_ns": [500] * 3}
+    path.write_text(json.dumps(json.loads(path.read_text()) | runs))
+    assert perfstat.load(tmp_path).figure("ns") == 200
+
+
 def test_the_error_column_is_not_taken_for_the_run_time():
     counters = perfstat.parse(SKYLAKE)
     assert counters["cycles"] == perfstat.Counter(761650000, 0.30, 62.5, user_only=False)

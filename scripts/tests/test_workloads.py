@@ -16,6 +16,7 @@ from auditperf.guest.job import Job, Outcome
 from auditperf.workloads import cold, rate, real, report, stored
 from auditperf.workloads.setting import Setting, helper
 from auditperf.workloads.stored import Run, Sample
+from test_bench import result
 
 STATE = {"cpu": "$a$ CPU", "pti": True, "pcid": False, "thp": "never", "huge_kb": 0}
 
@@ -148,6 +149,33 @@ def test_timed_rounds_have_every_step_in_a_varying_order(timed):
     rounds = [booted[start : start + 3] for start in range(0, len(booted), 3)]
     assert [sorted(each) for each in rounds] == [["baseline", NO_CONTEXT, "tuning/1"]] * 6
     assert len({each[0] for each in rounds}) > 1
+
+
+def test_only_the_audited_steps_run_inside_the_kselftest(timed):
+    jobs = [timed[0].for_step(Job("work"), step) for step in (NO_CONTEXT, "baseline")]
+    assert ["audit_bench" in job.script for job in jobs] == [False, True]
+
+
+def test_rules_that_load_on_some_kernels_only_are_refused(timed, monkeypatch):
+    setting, booted = timed
+    monkeypatch.setattr(rulefile, "loaded", lambda *_: SimpleNamespace(rejected=booted[-1:]))
+    setting = replace(setting, rules=rulefile.from_text("mine", "-w /etc/\n"))
+    with pytest.raises(Error, match="loads on some kernels only"):
+        setting.measure("cold", cold.UML, lambda _: Job(""), lambda *_: [])
+
+
+def test_a_program_is_counted_by_its_busy_time(timed, tmp_path, monkeypatch):
+    outcome = Outcome(tmp_path)
+    outcome.out.mkdir()
+    said = {"environment": line(1), "dd": "100 9000\n110 9000\n", "dd.records": "1\n"}
+    for name, text in said.items():
+        (outcome.out / name).write_text(text)
+    machine = SimpleNamespace(cached=lambda *_: outcome)
+    monkeypatch.setattr(real, "ICOUNT", replace(ICOUNT, machine=machine))
+    monkeypatch.setattr(real, "_counting", lambda _: Job(""))
+    monkeypatch.setattr(real, "_traced", lambda *_: {})
+    run = real.measure(timed[0], [real.Program("dd", "dd")], result("rulesets", {}, []))
+    assert [(sample.runs, sample.recorded) for sample in run.samples] == [([100, 110], True)] * 3
 
 
 def baseline(**options):

@@ -13,6 +13,7 @@ from auditperf.bench.samples import BASELINE, SUFFIX, Result
 from auditperf.bench.table import Table
 from auditperf.decoding import Incomplete
 from auditperf.errors import Error
+from auditperf.rulefile import host
 from auditperf.workloads import from_perf, from_strace, prices
 from auditperf.workloads.load import UNNAMED, Load
 
@@ -101,7 +102,9 @@ def _case(result: Result, wanted: str) -> str:
                 f"{wanted!r} is no file, and the result has no such rules, only: {', '.join(cases)}"
             )
         return str(named)
-    digest = rulefile.read(path).digest
+    rules = rulefile.read(path)
+    # What was looked up on the host is part of the digest.
+    digest = (host.looked_up(rules) if "--this-host" in result.command.split() else rules).digest
     same = [file.name for file in result.rule_files if file.digest == digest and file.name in cases]
     if same:
         return str(named if named in same else same[0])

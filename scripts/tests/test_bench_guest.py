@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
 from auditperf import cli, sources
-from auditperf.bench import collect, lineup, methods, samples, suites
+from auditperf.bench import collect, lineup, methods, probes, samples, suites
 
 pytestmark = pytest.mark.guest
 
@@ -59,7 +60,7 @@ def test_the_module_runs_the_real_hooks_of_a_patched_kernel():
 
 def test_index_is_flat(tmp_path):
     result = bench(tmp_path, "--base 7.3 --suite scaling --series index --rule-count 0 1 37 1000")
-    assert added(result, "37 rules") == added(result, "1,000 rules") <= 175
+    assert added(result, "37 rules") == added(result, "1,000 rules") <= 157
     for case in ("0 rules", "1 rule"):
         assert added(result, case) <= result.added("baseline", case, "getpid", None)
     assert result.added("baseline", "1,000 rules", "getpid", None) > 5000
@@ -87,10 +88,22 @@ def test_index_on_the_stig_rules_of_the_auditd_package(tmp_path):
         for syscall in ("stat", "enoent"):
             crowded = added(result, stig.name + suites.CROWDED, syscall, uid)
             assert crowded <= 1.15 * added(result, stig.name, syscall, uid)
-        # Inside a directory that is watched for writes, a read runs no filter.
-        for case, syscall in ((stig.name, "open"), (stig.name + suites.CROWDED, "stat")):
-            watched = result.added(result.steps[-1].name, case, syscall, uid, "watched")
-            assert 0 < watched - added(result, case, syscall, uid) <= 250
+        # The rules for other errors are not tried.
+        assert added(result, stig.name, "openfail", uid) <= 600
+        # A read of what is watched for writes runs no filter.
+        for syscall, kind in product(suites.WATCHED_SYSCALLS, ("watched", "file")):
+            watched = result.added(result.steps[-1].name, stig.name, syscall, uid, kind)
+            assert 0 < watched - added(result, stig.name, syscall, uid) <= 320
+
+
+def test_index_is_no_slower_than_stock_at_its_worst(tmp_path):
+    result = bench(tmp_path, "--base 7.3 --suite worst --series index")
+    for syscall in suites.WATCHED_SYSCALLS:
+        stock, index = result.select(quantity="pile", syscall=syscall)
+        assert 50 * probes.PILE < index.value <= stock.value
+    for change in ("worst add", "worst delete"):
+        stock, index = result.select(quantity=change)
+        assert 10 * suites.WIDE < index.value <= stock.value + 100_000
 
 
 @pytest.fixture

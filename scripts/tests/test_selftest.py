@@ -76,7 +76,7 @@ def test_default_run_is_ktap_with_37_rules(counted):
     lines = counted.read("default.out").splitlines()
     assert lines[:2] == ["TAP version 13", "1..7"]
     results = [line.split()[:2] for line in lines[2:] if not line.startswith("#")]
-    assert results == [["ok", str(number)] for number in range(1, 8)]
+    assert results == [["ok", str(number)] for number in range(1, 9)]
     found = samples(counted, "default")
     assert tuple(sample["syscall"] for sample in found) == selftest.SYSCALLS
     for sample in found:

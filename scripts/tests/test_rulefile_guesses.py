@@ -110,15 +110,15 @@ def test_every_command_reads_rules_alike(command, write, tmp_path, capsys, monke
 @pytest.mark.parametrize(
     ("line", "verdict"),
     [
-        ("-a task,never", "would"),
-        ("-a never,task -F auid=unset", "would"),
-        ("-A never,task -F auid=-1 -F uid<500", "would"),
-        ("-a never,task -F auid>=1000", "would"),
-        ("-a never,task -F uid!=chrony", "would"),
-        ("-a never,task -F exe!=/bin/vi", "would"),
-        ("-a always,exclude -F msgtype=SYSCALL", "would"),
-        ("-a exclude,never -F msgtype>=1300 -F msgtype<1400", "would"),
-        ("-a always,exclude -F msgtype!=AVC -F auid=1000", "would"),
+        ("-a task,never", "refused"),
+        ("-a never,task -F auid=unset", "refused"),
+        ("-A never,task -F auid=-1 -F uid<500", "refused"),
+        ("-a never,task -F auid>=1000", "refused"),
+        ("-a never,task -F uid!=chrony", "refused"),
+        ("-a never,task -F exe!=/bin/vi", "refused"),
+        ("-a always,exclude -F msgtype=SYSCALL", "refused"),
+        ("-a exclude,never -F msgtype>=1300 -F msgtype<1400", "refused"),
+        ("-a always,exclude -F msgtype!=AVC -F auid=1000", "refused"),
         ("-a never,task -F pid>1", "may"),
         ("-a always,exclude -F msgtype>=USER_AUTH", "may"),
         ("-a never,task -F auid=1000", "forked"),
@@ -132,8 +132,8 @@ def test_every_command_reads_rules_alike(command, write, tmp_path, capsys, monke
 )
 def test_lines_that_stop_the_measurement_are_named(write, capsys, line, verdict):
     path, args = write(f"-w /etc/\n{line}\n"), Namespace(this_host=False, suite=["rulesets"])
-    if verdict == "would":
-        with pytest.raises(Error, match=f"a.rules:2: {re.escape(line)} would"):
+    if verdict == "refused":
+        with pytest.raises(Error, match=f"a.rules:2: {re.escape(line)} (turns|drops)"):
             arguments.rule_set(path, args)
     else:
         arguments.rule_set(path, args)
@@ -145,13 +145,13 @@ def test_lines_that_stop_the_measurement_are_named(write, capsys, line, verdict)
 def test_measuring_commands_refuse_them(command, write, capsys):
     path = write("-a never,task -F uid=0\n")
     assert cli.main([command, "--rules", str(path)]) == 1
-    assert "a.rules:1: -a never,task -F uid=0 would" in capsys.readouterr().err
+    assert "a.rules:1: -a never,task -F uid=0 turns" in capsys.readouterr().err
 
 
 def test_a_workload_forks_under_its_login_uid(write, capsys):
     path = write("-a never,task -F auid=7\n")
     assert cli.main(["workloads", "--rules", str(path), "--loginuid", "7"]) == 1
-    assert "a.rules:1: -a never,task -F auid=7 would" in capsys.readouterr().err
+    assert "a.rules:1: -a never,task -F auid=7 turns" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("terminal", [False, True])

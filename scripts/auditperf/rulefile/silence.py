@@ -57,8 +57,9 @@ def _on_list(name: str, rules: RuleSet) -> list[Line]:
 
 
 def _stop(line: Line, surely: bool | None, effect: str) -> None:
+    verb, _, rest = effect.partition(" ")
     if surely:
-        raise Error(f"{line.place}: {line.text} would {effect}; remove it to measure the others")
+        raise Error(f"{line.place}: {line.text} {verb}s {rest}; remove it to measure the others")
     ui.warn(f"{line.place}: {line.text} may {effect}; remove it if nothing is measured")
 
 

@@ -10,7 +10,7 @@ DEV = bin=$$(scripts/venv.sh --dev) && PYTHONPATH="$(CURDIR)/scripts" PATH="$$bi
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
-	@echo 'BASE=5.10, 6.12 or 7.3 picks the kernel. ARGS goes to the command.'
+	@echo 'BASE=5.10, 6.1, 6.12 or 7.3 picks the kernel. ARGS goes to the command.'
 
 bench: setup ## Build, boot and compare the baseline, tuning and index
 	@./auditperf bench --base $(BASE) $(ARGS)

@@ -35,13 +35,27 @@ venv=$cache/venvs/$({ echo "$needs" && "$python" -VV; } | sha256sum | cut -c1-16
 mkdir -p "$cache/venvs" "$cache/logs"
 exec 9>"$venv.lock"
 flock 9
-if [ ! -e "$venv/ready" ]; then
+
+contents() {
+	find "$venv/" -name __pycache__ -prune -o ! -type d ! -name contents -printf '%P %s\n' |
+		LC_ALL=C sort
+}
+
+# Whether every file that was installed is still there, at its size.
+whole() {
+	[ -e "$venv/ready" ] && [ -x "$venv/bin/python" ] || return
+	[ -e "$venv/contents" ] || contents >"$venv/contents"
+	[ -s "$venv/contents" ] && [ -z "$(contents | LC_ALL=C comm -13 - "$venv/contents")" ]
+}
+
+if ! whole; then
 	echo "installing Python packages ..." >&2
 	log=$cache/logs/venv.log
 	{ "$python" -m venv --clear "$venv" && echo "$needs" >"$venv/needs.txt" &&
 		"$venv/bin/python" -m pip install -r "$venv/needs.txt"; } >"$log" 2>&1 ||
 		fail "installing Python packages failed: $(grep . "$log" | tail -n 1)
 log: $log"
+	contents >"$venv/contents"
 	touch "$venv/ready"
 fi
 (cd "$venv/bin" && pwd)

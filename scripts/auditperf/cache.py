@@ -2,21 +2,36 @@
 
 import fcntl
 import hashlib
+import json
 import os
+import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from auditperf import ui
+from auditperf.errors import Error
 
 DIGEST_LENGTH = 16
+# An entry is checked at each use, so a larger file is checked by its size alone.
+_LARGEST_HASHED = 16 << 20
 
 
 def root() -> Path:
     if chosen := os.environ.get("AUDITPERF_CACHE"):
         return Path(chosen).resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "auditperf"
+
+
+def check_for_kbuild() -> None:
+    """Refuse a cache whose path make or the shell would take apart."""
+    if found := re.search(r"""[\s:#$;&|<>()'"`\\]""", str(root())):
+        what = "a space" if found[0].isspace() else repr(found[0])
+        raise Error(
+            f"kbuild cannot use a path with {what} in it, and the cache is {root()}; "
+            "set AUDITPERF_CACHE to another directory"
+        )
 
 
 def area(name: str) -> Path:
@@ -49,21 +64,58 @@ def lock(path: Path) -> Iterator[None]:
         yield
 
 
-def entry(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
-    """Return the directory for `key`, calling `fill` on an empty one if there is none yet."""
+def _fingerprint(file: Path) -> str:
+    size = file.stat().st_size
+    return sha256(file) if size <= _LARGEST_HASHED else str(size)
+
+
+def _manifest(path: Path) -> Path:
+    return path.with_name(f"{path.name}.manifest")
+
+
+def whole(path: Path) -> bool:
+    """Whether the entry at `path` still has the files that it was made with."""
+    if not path.is_dir():
+        return False
+    if not _manifest(path).exists():  # made by a version that kept none
+        return any(path.iterdir())
+    try:
+        files = json.loads(_manifest(path).read_bytes())
+        return all(_fingerprint(path / name) == known for name, known in files.items())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def entry(
+    kind: str, key: str, fill: Callable[[Path], object], checked: Sequence[str] = ("**/*",)
+) -> Path:
+    """Return the directory for `key`, calling `fill` on an empty one if none is whole.
+
+    `checked` has patterns for the files whose damage is to be noticed.
+    """
     path = area(kind) / key
-    if path.is_dir():
+    if whole(path):
         return path
     with lock(path):
-        if not path.is_dir():
-            partial = path.with_name(f"{key}.partial")
+        if whole(path):
+            return path
+        if path.exists():
+            ui.say(f"{path} is damaged, and will be made again")
+        partial = path.with_name(f"{key}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir()
+        try:
+            fill(partial)
+            found = (file for pattern in checked for file in partial.glob(pattern))
+            files = (file for file in found if file.is_file() and not file.is_symlink())
+            manifest = {str(file.relative_to(partial)): _fingerprint(file) for file in files}
+            if path.is_dir():
+                shutil.rmtree(path)
+            path.unlink(missing_ok=True)
+            write(_manifest(path), json.dumps(manifest))
+            partial.rename(path)
+        finally:
             shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            try:
-                fill(partial)
-                partial.rename(path)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
     return path
 
 

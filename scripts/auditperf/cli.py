@@ -2,10 +2,12 @@
 
 import argparse
 import importlib
+import locale
 import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from auditperf import commands, ui
 from auditperf.errors import Error
@@ -27,8 +29,17 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
+def _ignore_locale() -> None:
+    """Files are UTF-8 on every host, and a terminal that lacks a character gets an escape."""
+    with suppress(locale.Error):
+        locale.setlocale(locale.LC_CTYPE, "C.UTF-8")
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
+    _ignore_locale()
     # Unwind on these as on Ctrl-C, so that no build or guest outlives us.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:

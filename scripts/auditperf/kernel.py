@@ -108,12 +108,11 @@ def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
 @contextmanager
 def workspace(source: Source, step: Step, profile: Profile) -> Iterator[Workspace]:
     """Hold the build directory of `profile`, with the tree at `step`."""
+    cache.check_for_kbuild()
     hostcheck.require("build", *(["config"] if profile.user_config else []))
     name = f"{source.id}-{profile.directory}"
     label = f"{source.base} {step.name} ({profile.name})"
     space = Workspace(cache.area("build") / name, profile, label)
-    if any(character.isspace() or character == ":" for character in str(space.path)):
-        raise Error(f"kbuild cannot use a path with a space or colon: {cache.root()}")
     files = overlay(source, step)
     with cache.lock(space.path):
         space.obj.mkdir(parents=True, exist_ok=True)
@@ -131,11 +130,31 @@ def _content(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
+def _files(tree: Path) -> set[str]:
+    return set(proc.output(["find", tree, "-type", "f", "-printf", "%P\\0"]).split("\0")) - {""}
+
+
+def _differing(tree: Path, pristine: Path) -> set[str]:
+    ours, theirs = _files(tree), _files(pristine)
+    pairs = ((name, tree / name, pristine / name) for name in ours & theirs)
+    changed = {name for name, a, b in pairs if not a.samefile(b) and _content(a) != _content(b)}
+    return changed | (ours ^ theirs)
+
+
 def _lay_over(space: Workspace, pristine: Path, files: Mapping[str, bytes | None]) -> None:
     """Write only the files that differ from the last step, so that make redoes only those."""
-    record = space.path / "touched.json"
-    touched = {*json.loads(_content(record) or "[]"), *files}
+    record, seal = space.path / "touched.json", space.path / "touched.seal"
+
+    def sealed() -> bytes:
+        return cache.digest(_content(record) or b"", str(pristine.stat().st_ctime_ns)).encode()
+
+    # A file that the record leaves out would stay patched in every later step. So unless it is
+    # as we wrote it, and the pristine tree has not been made again, the trees are compared.
+    trusted = _content(seal) == sealed()
+    touched = {*(json.loads(record.read_bytes()) if trusted else _differing(space.src, pristine))}
+    touched.update(files)
     cache.write(record, json.dumps(sorted(touched)))
+    cache.write(seal, sealed())
     for name in touched:
         wanted = files[name] if name in files else _content(pristine / name)
         if wanted is None:
@@ -149,7 +168,11 @@ def _configure(space: Workspace) -> None:
     start = profile.start()
     merged = kconfig.merge(start, *kconfig.absent_keys(space.src, start), profile.wanted())
     stamp = space.path / "configured"
-    if not config.exists() or _content(stamp) != merged.encode():
+
+    def unmet() -> list[str]:
+        return kconfig.unmet(profile.wanted(), (_content(config) or b"").decode(errors="replace"))
+
+    if not config.exists() or _content(stamp) != merged.encode() or unmet():
         stamp.unlink(missing_ok=True)
         if profile.user_config:
             config.write_text(merged)
@@ -157,8 +180,8 @@ def _configure(space: Workspace) -> None:
         else:
             (space.path / "wanted.config").write_text(merged)
             space.make(f"KCONFIG_ALLCONFIG={space.path / 'wanted.config'}", "allnoconfig")
-    if unmet := kconfig.unmet(profile.wanted(), config.read_text()):
-        raise Error(f"Kconfig did not accept {', '.join(unmet)} for {space.label}", config)
+    if refused := unmet():
+        raise Error(f"Kconfig did not accept {', '.join(refused)} for {space.label}", config)
     cache.write(stamp, merged)
 
 

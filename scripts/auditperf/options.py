@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from auditperf import sources
+from auditperf import cache, sources
 from auditperf.kconfig import Profile
 from auditperf.sources import Source
 
@@ -43,8 +43,11 @@ def add_build(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cc", default="gcc", help="the compiler (default: %(default)s)")
 
 
-def source(args: argparse.Namespace) -> Source:
-    return sources.get(args.base, args.source)
+def source(args: argparse.Namespace, *, refresh: bool = False) -> Source:
+    # A command with a compiler will build. Refuse now, and not after unpacking a tree.
+    if "cc" in args:
+        cache.check_for_kbuild()
+    return sources.get(args.base, args.source, refresh=refresh)
 
 
 def profile(args: argparse.Namespace, kind: Profile) -> Profile:

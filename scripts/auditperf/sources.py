@@ -10,11 +10,16 @@ import urllib.request
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from auditperf import cache, data, debian, proc, ui
 from auditperf.errors import Error
 
 KERNEL_ORG = "https://cdn.kernel.org/pub/linux/kernel"
+# Reading a whole tree takes too long for every command. These are the parts that patches touch.
+_CHECKED = ("Makefile", "kernel/Makefile", "kernel/audit*", "include/linux/audit*", "lib/Kconfig*")
 
 
 @dataclass(frozen=True)
@@ -64,37 +69,48 @@ def get(base: str, location: Path | None = None, *, refresh: bool = False) -> So
 
     record = cache.area("sources") / f"{base}.json"
     with cache.lock(record):
-        if record.exists() and not refresh:
-            known = Source(**json.loads(record.read_text()))
-            if known.path.is_dir():
-                return known
+        if not refresh and (known := _recorded(record)):
+            return known
         spec = tomllib.loads((data.PATCHES / base / "base.toml").read_text())
         with tempfile.TemporaryDirectory(dir=cache.area("downloads")) as scratch:
             with ui.progress(f"downloading Linux {base}"):
-                if debian.mirror():
-                    origin, tarball = _from_debian(
-                        spec["debian_package"], spec["debian_suites"], Path(scratch)
-                    )
-                else:
-                    origin, tarball = from_kernel_org(spec["kernel_org_version"], Path(scratch))
+                origin, tarball = _download(spec, Path(scratch))
             source = Source(base, origin, _unpack(tarball))
         cache.write(record, json.dumps(vars(source)))
     return source
 
 
-def _from_debian(package: str, suites: list[str], scratch: Path) -> tuple[str, Path]:
-    failures = []
-    for suite in suites:
-        try:
-            deb = debian.download(package, suite, scratch / suite)
-        except Error as failure:
-            failures.append(failure)
-            continue
-        proc.output(["dpkg-deb", "-x", deb, scratch])
-        version = proc.output(["dpkg-deb", "-f", deb, "Version"]).strip()
-        return f"Debian {package} {version}", scratch / f"usr/src/{package}.tar.xz"
-    causes = "; ".join(failure.cause for failure in failures)
-    raise Error(f"{causes}. --source takes a tarball or tree instead", failures[-1].log)
+def _recorded(record: Path) -> Source | None:
+    try:
+        known = msgspec.json.decode(record.read_bytes(), type=Source)
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
+        return None
+    return known if (known.path / "Makefile").is_file() and cache.whole(known.path) else None
+
+
+def _download(spec: dict[str, Any], scratch: Path) -> tuple[str, Path]:
+    """From Debian while it carries the base, and otherwise from kernel.org."""
+    causes, log = [], None
+    if debian.mirror():
+        for suite in spec["debian_suites"]:
+            try:
+                return _from_debian(spec["debian_package"], suite, scratch)
+            except Error as failure:
+                causes.append(failure.cause)
+                log = failure.log
+        ui.warn(f"Debian did not supply {spec['debian_package']}, so trying kernel.org")
+    try:
+        return from_kernel_org(spec["kernel_org_version"], scratch)
+    except Error as failure:
+        cause = "; ".join([*causes, failure.cause])
+        raise Error(f"{cause}. --source takes a tarball or tree instead", log) from None
+
+
+def _from_debian(package: str, suite: str, scratch: Path) -> tuple[str, Path]:
+    deb = debian.download(package, suite, scratch / suite)
+    proc.output(["dpkg-deb", "-x", deb, scratch])
+    version = proc.output(["dpkg-deb", "-f", deb, "Version"]).strip()
+    return f"Debian {package} {version}", scratch / f"usr/src/{package}.tar.xz"
 
 
 def from_kernel_org(version: str, scratch: Path) -> tuple[str, Path]:
@@ -123,7 +139,7 @@ def _unpack(tarball: Path) -> str:
             raise Error(f"{tarball} does not hold a Linux source tree in one top directory")
 
     key = cache.sha256(tarball)[: cache.DIGEST_LENGTH]
-    cache.entry("trees", key, fill)
+    cache.entry("trees", key, fill, _CHECKED)
     return key
 
 
@@ -150,5 +166,5 @@ def _copy_tree(tree: Path) -> str:
 
     with ui.progress(f"reading {tree}"):
         key = cache.digest(*(f"{file}\0{content(tree / file)}" for file in files))
-        cache.entry("trees", key, fill)
+        cache.entry("trees", key, fill, _CHECKED)
     return key

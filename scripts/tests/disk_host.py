@@ -5,7 +5,7 @@ import shutil
 import struct
 
 from auditperf import cache, proc
-from auditperf.guest import programs
+from auditperf.guest import programs, qemu
 
 SECTOR, PARTITION_START, PARTITION_SECTORS = 512, 2048, 600_000
 CMDLINE = (
@@ -116,7 +116,8 @@ def make_disk(disk, root):
 def power_on(disk, timeout):
     """Run the machine, through all its reboots, until it powers itself off."""
     command = [
-        *("qemu-system-x86_64", "-nodefaults", "-accel", "tcg", "-m", "384", "-display", "none"),
+        *(qemu.program(), "-nodefaults", "-accel", "tcg", "-cpu", qemu.CPU),
+        *("-m", "384", "-display", "none"),
         *("-serial", "stdio", "-drive", f"file={disk},format=raw,if=none,id=disk,cache=unsafe"),
         *("-device", "nvme,drive=disk,serial=1,bootindex=0"),
     ]

@@ -238,7 +238,7 @@ def test_hardware_counters_replace_the_model(analysis):
     ("old", "new", "cause"),
     [
         ('"format": 1', '"format": 2', "is in format 2"),
-        ('"calls": 10', '"calls": "10"', "is not <class 'int'>"),
+        ('"calls": 10', '"calls": "10"', "Expected `int`, got `str`"),
         ('"boots"', '"boats"', "boats"),
         ("}\n", "", "not the raw.json"),
     ],
@@ -248,6 +248,14 @@ def test_damaged_samples_are_refused(analysis, tmp_path, old, new, cause):
     raw.write_text(raw.read_text().replace(old, new))
     with pytest.raises(Error, match=cause):
         stored.load(raw)
+
+
+@pytest.mark.parametrize("change", [{"host": {}}, {"steps": []}, {"kernels": [{}]}, {"notes": [1]}])
+def test_an_analysis_whose_parts_do_not_fit_is_named(analysis, tmp_path, capsys, change):
+    raw = stored.save(replace(analysis, **change), tmp_path)
+    assert cli.main(["analyze", "--from", str(raw)]) == 1
+    assert str(raw) in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [raw]
 
 
 @pytest.mark.parametrize(

@@ -128,3 +128,29 @@ def test_a_terminated_build_says_so_and_resumes(tree, tmp_path):
     assert not kernels()
     pipe.unlink()
     assert auditperf("build", "--source", tree) == 0
+
+
+def test_a_killed_build_leaves_nothing_running(tree, tmp_path):
+    pipe = tmp_path / "pipe"
+    subprocess.run(["mkfifo", pipe], check=True)
+    (tree / "hook").write_text(f"(sleep 100; echo survived) > {pipe}\n")
+    command = [sys.executable, "-m", "auditperf", "build", "--source", tree]
+    with subprocess.Popen(command) as run, pipe.open() as child:
+        run.kill()
+        assert child.read() == ""
+
+
+def test_bench_and_verify_share_one_build_of_the_users_config(tree, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(hostcheck, "require", lambda *_: None)
+    (tmp_path / "config").write_text("CONFIG_CC_OPTIMIZE_FOR_PERFORMANCE_O3=y\n")
+    with (tree / "Makefile").open("a") as makefile:
+        makefile.write("kernel/audit_benchmark.ko:\n\tmkdir -p $(O)/kernel; touch $(O)/$@\n")
+    for profile in ("bench", "verify"):
+        options = ["--config", tmp_path / "config", "--profile", profile]
+        assert auditperf("build", "--source", tree, *options) == 0
+        config = kconfig.options(Path(capsys.readouterr().out.strip(), "config").read_text())
+        assert [name for name in config if "OPTIMIZE" in name] == [
+            "CONFIG_CC_OPTIMIZE_FOR_PERFORMANCE_O3"
+        ]
+    assert len(kernels()) == 2
+    assert sum(path.is_dir() for path in cache.area("build").iterdir()) == 1

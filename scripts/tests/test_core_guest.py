@@ -1,30 +1,114 @@
-"""A real guest that goes wrong gives its cause and its log, and no result."""
+"""Real guests: on another distribution's QEMU, and when things go wrong."""
+
+import os
+import shlex
+import subprocess
+import sys
 
 import pytest
 
-from auditperf import cache, kconfig, kernel, series, sources
+from auditperf import cache, hostcheck, kconfig, kernel, series, sources
 from auditperf.errors import Error
+from auditperf.guest import programs, qemu
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
+from auditperf.userguest import attach, request
 
 pytestmark = pytest.mark.guest
+
+BASE = "5.10"
+NEEDS_V3 = """
+int main(void)
+{
+	asm volatile("popcnt %%eax, %%eax; vpaddd %%ymm0, %%ymm0, %%ymm0" ::: "eax");
+	return !__builtin_cpu_supports("x86-64-v3");
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def built():
+    return kernel.build(sources.get(BASE), series.BASELINE, kconfig.BENCH)
 
 
 @pytest.mark.parametrize(
     ("job", "cause", "logged"),
     [
         (Job("true", cmdline=["rdinit=/bin/busybox"]), "reported: Kernel panic", "kill init"),
-        (Job("sleep 1000", timeout=3), "hung: not finished after 3 s", ""),
-        (Job("echo half >/out/result; reboot -f"), "stopped early", ""),
+        (Job("sleep 1000", timeout=3), "hung: not finished after 3 s", "terminating on signal"),
+        (Job("echo half >/out/result; reboot -f"), "stopped early", "Restarting system"),
         (Job("echo 'error: no luck' >&2; exit 3"), "failed: error: no luck", "no luck"),
     ],
     ids=["panic", "hang", "reboot", "status"],
 )
-def test_failure(job, cause, logged, tmp_path, monkeypatch):
-    built = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
+def test_failure(job, cause, logged, built, tmp_path, monkeypatch):
+    """It gives its cause and its log, and no result."""
     monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
     with pytest.raises(Error, match=cause) as raised:
         Qemu().cached(built, job)
-    assert "5.10 baseline" in raised.value.cause
+    assert f"{BASE} baseline" in raised.value.cause
     assert logged in raised.value.log.read_text(errors="replace")
     assert not [path for path in cache.area("outcomes").iterdir() if path.is_dir()]
+
+
+def test_a_damaged_outcome_is_made_again(built, tmp_path, monkeypatch):
+    monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
+    job = Job("echo result")
+    (Qemu().cached(built, job).out / "status").write_text("")
+    again = Qemu().cached(built, job)
+    assert (again.status, again.read()) == (0, "result\n")
+
+
+def test_a_host_like_oracle_linux(built, tmp_path, monkeypatch, capfd):
+    """Its QEMU is qemu-kvm and has no 9p, and its programs need x86-64-v3."""
+    (tmp_path / "v3.c").write_text(NEEDS_V3)
+    program = programs.compile_c("needs-v3", [tmp_path / "v3.c"])
+    wrapper = tmp_path / "qemu-kvm"
+    wrapper.write_text(
+        '#!/bin/sh\ncase "$*" in *-virtfs* | *-fsdev* | *virtio-9p*) exit 1 ;; esac\n'
+        f'echo >>"$0.used"; exec {shlex.quote(qemu.program())} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    path = hostcheck.Need.path
+    monkeypatch.setattr(
+        hostcheck.Need, "path", lambda n: str(wrapper) if "qemu-kvm" in n.also else path(n)
+    )
+    script = (
+        "./needs-v3 || exit; /usr/bin/readlink /proc/self/exe >/out/which\n"
+        "auditctl -a always,exit -F arch=b64 -S read,write -F exe=/bin/busybox -k relays\n"
+        "/usr/bin/env echo streamed >/dev/stderr; auditctl -D >/dev/null; sleep 1000 &\n"
+    )
+    wanted = request.Request(script, {"/test/needs-v3": program})
+    job = request.job(built, wanted, None, selinux=False, login=None, bash=False)
+    outcome = attach.run(Qemu(), built, job, interactive=False)
+    assert (outcome.status, outcome.read("which")) == (0, "/usr/bin/readlink\n")
+    assert "streamed" in capfd.readouterr().err
+    assert 'key="relays"' in outcome.read("audit.log")
+    assert 'comm="dd"' not in outcome.read("audit.log")
+    assert wrapper.with_suffix(".used").exists()
+
+
+@pytest.mark.parametrize(
+    ("machine", "profile"),
+    [("qemu.Qemu", "BENCH"), pytest.param("uml.Uml", "UML", marks=pytest.mark.long)],
+)
+def test_no_guest_outlives_sigkill(machine, profile, tmp_path):
+    """The guest inherits one end of a pipe, which therefore ends when the guest does."""
+    os.mkfifo(tmp_path / "pipe")
+    script = f"""if True:
+        import sys
+        from auditperf import kconfig, kernel, series, sources
+        from auditperf.guest import job, qemu, uml
+
+        class Piped({machine}):
+            def command(self, *arguments):
+                shell = 'sleep 1; exec 3>"$0"; "$@"; echo survived >&3'
+                return ["sh", "-c", shell, sys.argv[1], *super().command(*arguments)]
+
+        built = kernel.build(sources.get("{BASE}"), series.BASELINE, kconfig.{profile})
+        Piped().run(built, job.Job("sleep 100"))
+    """
+    command = [sys.executable, "-c", script, tmp_path / "pipe"]
+    with subprocess.Popen(command) as run, (tmp_path / "pipe").open() as guest:
+        run.kill()
+        assert guest.read() == ""

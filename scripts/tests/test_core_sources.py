@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from auditperf import cache, debian, sources
+from auditperf.errors import Error
 from auditperf.trees.git import Repository
 from tiny_kernel import (
     failure,
@@ -55,6 +56,19 @@ def test_a_release_is_downloaded_once(tarball):
     assert (source.origin, source.version) == (f"kernel.org {tarball.name}", "5.10.0")
     tarball.unlink()
     assert sources.get("5.10") == source
+
+
+def test_a_base_that_debian_has_dropped_comes_from_kernel_org(tarball, monkeypatch, capsys):
+    def dropped(package, suite, into):
+        raise Error(f"{suite} has no Release file")
+
+    monkeypatch.setattr(debian, "mirror", lambda suite="": "a mirror")
+    monkeypatch.setattr(debian, "download", dropped)
+    assert sources.get("5.10").origin == f"kernel.org {tarball.name}"
+    tarball.unlink()
+    message, _ = failure(capsys, "build", "--refresh")
+    assert "bullseye has no Release file" in message
+    assert "404" in message
 
 
 def test_failed_download(tarball, capsys):

@@ -32,6 +32,13 @@ def load(directory: Path) -> Sampled:
         raise Error(
             f"{directory} is not a result of perf-record.sh: it has no file named addresses"
         )
+    try:
+        return _load(directory)
+    except (ValueError, LookupError, TypeError, ZeroDivisionError) as failure:
+        raise Error(f"the result in {directory} is damaged: {failure!r}") from None
+
+
+def _load(directory: Path) -> Sampled:
     host = perfstat.read_fields(directory / "host")
     symbols = Symbols((directory / "symbols").read_text())
     text = (directory / "addresses").read_text()
@@ -40,19 +47,16 @@ def load(directory: Path) -> Sampled:
     weights: Counter[str] = Counter()
     for period, _, address in samples:
         weights[symbols.name(int(address, 16)).partition(".")[0]] += int(period)
-    try:
-        run = json.loads((directory / "samples.jsonl").read_text())
-        cpu = host["cpu"][0]
-        return Sampled(
-            directory.absolute().name,
-            f"{run['syscall']} under {run['rules']['total']} rules on {host['release'][0]}, "
-            f"{cpu}; {len(samples):,} samples of {samples[0][1]}",
-            statistics.median(run["ns"]) / run["iterations"],
-            {name: weight / weights.total() for name, weight in weights.most_common()},
-            cpu.startswith(("QEMU Virtual CPU", "QEMU TCG CPU")),
-        )
-    except (ValueError, LookupError, TypeError, ZeroDivisionError) as failure:
-        raise Error(f"the result in {directory} is damaged: {failure!r}") from None
+    run = json.loads((directory / "samples.jsonl").read_text())
+    cpu = host["cpu"][0]
+    return Sampled(
+        directory.absolute().name,
+        f"{run['syscall']} under {run['rules']['total']} rules on {host['release'][0]}, "
+        f"{cpu}; {len(samples):,} samples of {samples[0][1]}",
+        statistics.median(run["ns"]) / run["iterations"],
+        {name: weight / weights.total() for name, weight in weights.most_common()},
+        cpu.startswith(("QEMU Virtual CPU", "QEMU TCG CPU")),
+    )
 
 
 def table(results: Sequence[Sampled]) -> Table:

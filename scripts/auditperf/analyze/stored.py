@@ -1,12 +1,11 @@
 """The stored form of an analysis: raw findings and samples. The report needs no more."""
 
 import json
-import typing
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, is_dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Any
+
+import msgspec
 
 from auditperf import cache
 from auditperf.analyze.codegen import Code
@@ -104,36 +103,15 @@ def save(analysis: Analysis, directory: Path) -> Path:
     return directory / NAME
 
 
-def _decode(kind: Any, value: Any) -> Any:
-    """Undo asdict() and JSON, and check each value against its annotation."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if isinstance(kind, type) and is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        return kind(**{name: _decode(hints[name], item) for name, item in value.items()})
-    if origin in (list, tuple) and isinstance(value, list):
-        return origin(_decode(arguments[0], item) for item in value)
-    if origin is dict:
-        return {arguments[0](key): _decode(arguments[1], item) for key, item in value.items()}
-    if origin is UnionType and NoneType in arguments:
-        return None if value is None else _decode(arguments[0], value)
-    if origin is typing.Literal:
-        fits = value in arguments
-    else:
-        fits = origin in (None, UnionType) and isinstance(
-            value, int | kind if kind is float else kind
-        )
-    if not fits:
-        raise TypeError(f"{value!r:.40} is not {kind}")
-    return value
-
-
 def load(path: Path) -> Analysis:
     path = path / NAME if path.is_dir() else path
     try:
         fields = json.loads(path.read_text("utf-8-sig"))
         if (version := fields.pop("format")) != FORMAT:
             raise Error(f"{path} is in format {version}; this auditperf reads format {FORMAT}")
-        analysis: Analysis = _decode(Analysis, fields)
-    except (ValueError, KeyError, TypeError, AttributeError) as failure:
+        analysis = msgspec.convert(fields, Analysis, str_keys=True)
+        if unknown := fields.keys() - vars(analysis).keys():
+            raise KeyError(*unknown)
+    except (ValueError, KeyError, TypeError, AttributeError, msgspec.ValidationError) as failure:
         raise Error(f"{path} is not the {NAME} of `auditperf analyze`: {failure!r}") from None
     return analysis

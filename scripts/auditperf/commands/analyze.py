@@ -135,5 +135,9 @@ def run(args: argparse.Namespace) -> int:
     # It imports scipy and matplotlib, which --help should not wait for.
     from auditperf.analyze.report import build
 
-    print(build.write(analysis, out))
+    try:
+        print(build.write(analysis, out))
+    except (LookupError, ValueError, ArithmeticError, TypeError) as failure:
+        # Each value has its type, but the parts do not fit together.
+        raise Error(f"the analysis in {raw} is damaged: {failure!r}") from None
     return 0

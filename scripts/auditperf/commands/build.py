@@ -2,7 +2,7 @@
 
 import argparse
 
-from auditperf import kconfig, kernel, options, series, sources
+from auditperf import kconfig, kernel, options, series
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     step = series.step(args.base, args.step)
-    source = sources.get(args.base, args.source, refresh=args.refresh)
+    source = options.source(args, refresh=args.refresh)
     print(kernel.build(source, step, options.profile(args, kconfig.PROFILES[args.profile])).path)
     return 0

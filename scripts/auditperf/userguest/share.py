@@ -73,12 +73,15 @@ class Server:
             return self._qid(path.lstat()) + bytes(4)
         if kind == _READ:
             offset, count = struct.unpack("<QI", rest)
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-                return _counted(os.pread(file.fileno(), count, offset))
+            file = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            try:
+                return _counted(os.pread(file, count, offset))
+            finally:
+                os.close(file)
         if kind == _READDIR:
             return _counted(self._entries(fid, *struct.unpack("<QI", rest)))
         if kind == _READLINK:
-            return _string(os.readlink(bytes(path)))
+            return _string(os.readlink(bytes(path)))  # noqa: PTH115
         if kind == _STATFS:
             return struct.pack("<II48xI", _V9FS_MAGIC, 4096, 255)
         raise OSError(errno.EOPNOTSUPP if kind == _XATTRWALK else errno.EROFS, "")

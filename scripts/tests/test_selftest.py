@@ -74,7 +74,7 @@ def instructions(guest, name):
 def test_default_run_is_ktap_with_37_rules(counted):
     check(counted, "default", PASS, "37 loaded, 37 on the exit list, 5 covering getpid")
     lines = counted.read("default.out").splitlines()
-    assert lines[:2] == ["TAP version 13", "1..7"]
+    assert lines[:2] == ["TAP version 13", "1..8"]
     results = [line.split()[:2] for line in lines[2:] if not line.startswith("#")]
     assert results == [["ok", str(number)] for number in range(1, 9)]
     found = samples(counted, "default")

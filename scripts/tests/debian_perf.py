@@ -4,6 +4,8 @@ import re
 import shlex
 import shutil
 
+import pytest
+
 from auditperf import cache, debian, proc
 
 # The package, and the suites that carry it and its libraries.
@@ -50,6 +52,8 @@ def _fill(directory, package, suites):
 
 def program(version, directory):
     """A script in `directory` that runs that perf."""
+    if not debian.mirror():
+        pytest.skip("needs a Debian mirror")
     root = cache.entry("test-packages", f"perf-{version}", lambda d: _fill(d, *VERSIONS[version]))
     words = [root / "ld-linux-x86-64.so.2", "--library-path", root, root / "perf.bin"]
     script = directory / f"perf-{version}"

@@ -57,8 +57,9 @@ int main(int argc, char **argv)
 		fault(5 * PAGES);
 	}
 	puts("# Linux 0, 2 runs of 50 calls");
-	fputs("{\"format\":1,\"syscall\":\"getpid\",\"method\":\"syscall\",\"iterations\":50,", json);
-	fputs("\"ns\":[510,510],\"clock_ns\":[10,10],\"context\":true,\"proven\":true,", json);
-	fputs("\"loginuid\":0,\"rules\":{\"total\":0,\"exit\":0,\"covering\":0}}\n", json);
+	fputs("{\"format\":1,\"syscall\":\"getpid\",\"method\":\"syscall\",", json);
+	fputs("\"iterations\":50,\"ns\":[510,510],\"clock_ns\":[10,10],", json);
+	fputs("\"context\":true,\"proven\":true,\"loginuid\":0,", json);
+	fputs("\"rules\":{\"total\":0,\"exit\":0,\"covering\":0}}\n", json);
 	return fclose(json);
 }

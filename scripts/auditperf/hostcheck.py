@@ -16,6 +16,7 @@ from auditperf.errors import Error
 GROUPS = {
     "build": "building a kernel",
     "guest": "booting it",
+    "static": "verify and campaign, which link a program statically",
     "patch": "apply",
     "git": "edit, save and export",
     "config": "a distribution's kernel config",
@@ -57,6 +58,10 @@ class Need:
     def present(self) -> bool:
         if self.version:
             return newest(self.name)[0] >= self.version
+        if self.name.endswith(".a"):
+            # gcc gives the bare name back if it has no such library.
+            ask = ["gcc", f"-print-file-name={self.name}"]
+            return shutil.which("gcc") is not None and proc.output(ask).startswith("/")
         if self.name.endswith(".h"):
             extra = ":".join(os.environ.get(name, "") for name in ("CPATH", "C_INCLUDE_PATH"))
             directories = [*_INCLUDE, *filter(None, extra.split(":"))]

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import cache, hostcheck, kconfig, proc, toolchain
+from auditperf import cache, hostcheck, kconfig, kernel, proc, toolchain
 from auditperf.analyze import plugin
+from auditperf.errors import Error
 from auditperf.guest import programs, qemu
 from test_core_build import tree  # noqa: F401
 from tiny_kernel import auditperf, failure, private_cache, write  # noqa: F401
@@ -27,7 +28,7 @@ def install(tmp_path, monkeypatch):
         write(tmp_path / "bin", {name: f"#!/bin/sh\n{text}\n"})
         (tmp_path / "bin" / name).chmod(0o755)
 
-    probes = (toolchain._defaults_to_c23, toolchain._has_openssl_engines)
+    probes = (toolchain._defaults_to_c23, toolchain._has_openssl_engines, kernel.compiler_version)
     for probe in probes:
         probe.cache_clear()
     yield script
@@ -127,6 +128,14 @@ def test_qemu_is_found_where_red_hat_puts_it(tmp_path, monkeypatch):
     (tmp_path / "qemu-kvm").touch(0o755)
     assert qemu.program() == str(tmp_path / "qemu-kvm")
     assert not [need for need in hostcheck.missing("guest") if "qemu" in need.name]
+
+
+def test_a_missing_static_c_library_is_named_with_its_package(install, tmp_path):
+    assert not hostcheck.missing("static")
+    install("gcc", "echo libc.a")
+    (tmp_path / "main.c").touch()
+    with pytest.raises(Error, match="dnf install glibc-static"):
+        programs.compile_c("main", [tmp_path / "main.c"], ["-static"])
 
 
 def test_guests_get_no_library_that_is_built_for_the_hosts_cpu(install, tmp_path):

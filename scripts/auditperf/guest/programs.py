@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf import cache, debian, kernel, proc
+from auditperf import cache, debian, hostcheck, kernel, proc
 from auditperf.errors import Error
 
 _PACKAGES = {
@@ -62,6 +62,8 @@ def compile_c(name: str, files: Sequence[Path], flags: Sequence[str] = ()) -> Pa
     key = cache.digest(kernel.compiler_version("gcc"), *flags, *contents)
 
     def fill(directory: Path) -> None:
+        if "-static" in flags:
+            hostcheck.require("static")
         units = [file for file in files if file.suffix == ".c"]
         command: proc.Command = ["gcc", "-O2", "-Wall", "-o", directory / name, *units, *flags]
         proc.logged(f"compiling {name}", command, cache.area("logs") / f"compile-{name}.log")

@@ -172,7 +172,7 @@ def test_bad_options_stop_before_any_build(capsys, options, cause):
 def test_rules_that_turn_audit_off_are_refused_by_line(tmp_path, capsys):
     (tmp_path / "a.rules").write_text("-D\n-a task,never\n-w /etc\n")
     assert cli.main(["explain", str(tmp_path)]) == 1
-    assert "a.rules:2: -a task,never would turn syscall audit off" in capsys.readouterr().err
+    assert "a.rules:2: -a task,never turns syscall audit off" in capsys.readouterr().err
 
 
 def test_only_short_series_are_measured_patch_by_patch():

@@ -1,21 +1,26 @@
 import json
 import os
+import subprocess
+import sys
 
 import pytest
 
 from auditperf import data
 from auditperf.errors import Error
 from auditperf.series import load
-from auditperf.trees import plan
+from auditperf.trees import plan, writing
 from auditperf.trees.git import Repository
 from tiny_kernel import (
     AUDITSC,
+    FILES,
     auditperf,
+    failure,
     make_series,
     make_tree,
     private_cache,  # noqa: F401
     snapshot,
     substitute,
+    write,
 )
 
 STEPS = (
@@ -151,19 +156,127 @@ def test_undo_never_loses_later_work(tree, patches):
     assert snapshot(tree) == before
 
 
-def test_a_failure_half_way_is_rolled_back(plain, patches, monkeypatch, capsys):
-    before, write = snapshot(plain), plan.cache.write
+def start(*arguments, code="", **options):
+    program = f"import sys\nfrom auditperf import cli\n{code}\nsys.exit(cli.main(sys.argv[1:]))"
+    command = [sys.executable, "-B", "-c", program, "apply", *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
 
-    def fill_the_disk(path, content):
-        if path == plain / "kernel/new/audit.c":
-            assert snapshot(plain)["kernel/auditsc.c"] != before["kernel/auditsc.c"]
-            raise OSError("No space left on device")
-        write(path, content)
 
-    monkeypatch.setattr(plan.cache, "write", fill_the_disk)
-    assert auditperf("apply", plain, "--series", patches) == 1
-    assert "No space left" in capsys.readouterr().err
+def standing(tree):
+    git = Repository(tree).git
+    return snapshot(tree), (tree / ".git").exists() and git("status", "--porcelain=2", "--branch")
+
+
+def test_a_full_disk_leaves_apply_and_undo_undone(tree, tmp_path):
+    # It packs well, so git can store it and only the working file is too large.
+    big = {"kernel/fork.c": "int fork;\n" + "\n" * 200_000}
+    step = {"kernel/auditsc.c": ("line5;", "five;"), "kernel/new/audit.c": "int new;\n"}
+    grow, shrink = step | big, step | {"kernel/fork.c": FILES["kernel/fork.c"]}
+    # Only the tree's disk is full: the limit starts where the tree is about to be written.
+    limit = (
+        "import resource\nfrom auditperf.trees import writing\nprepare = writing._prepare\n"
+        "def limited(*a):\n resource.setrlimit(resource.RLIMIT_FSIZE, (100_000,) * 2)\n"
+        " prepare(*a)\nwriting._prepare = limited"
+    )
+    for arguments in (("--series", make_series(tmp_path / "grow", grow)), ("--undo",)):
+        if arguments == ("--undo",):
+            write(tree, big)
+            edit(tree, "line1;", "one;")
+            patches = make_series(tmp_path / "shrink", shrink, start=big)
+            assert auditperf("apply", tree, "--series", patches, "--no-compile") == 0
+        before = standing(tree)
+        child = start(tree, *arguments, "--no-compile", code=limit)
+        assert b"fork.c: File too large" in child.communicate()[0]
+        assert (child.returncode, standing(tree)) == (1, before)
+    assert auditperf("apply", tree, "--undo") == 0
+    assert (tree / "kernel/fork.c").read_text() == big["kernel/fork.c"]
+
+
+def test_an_apply_that_is_killed_half_way_is_named_and_undone(tree, patches, capsys):
+    before = standing(tree)
+    kill = (
+        "import os, pathlib\nreplace = pathlib.Path.replace\n"
+        "pathlib.Path.replace = lambda a, b: os._exit(9) if b.name == 'audit.c' else replace(a, b)"
+    )
+    child = start(tree, "--series", patches, "--no-compile", code=kill)
+    child.communicate()
+    assert (child.returncode, "five" in (tree / "kernel/auditsc.c").read_text()) == (9, True)
+    assert auditperf("apply", tree, "--series", patches) == 1
+    assert "cut short" in capsys.readouterr().err
+    (tree / ".git/index.lock").unlink(missing_ok=True)
+    assert auditperf("apply", tree, "--undo") == 0
+    assert standing(tree) == before
+
+
+def test_a_second_apply_waits_for_the_first(plain, patches):
+    with writing.locked(plain):
+        child = start(plain, "--series", patches)
+        assert b"waiting for another run" in child.stdout.readline()
+        writing.write(plain, plan.best(plain, str(patches)).files)
+    assert b"nothing to do" in child.communicate()[0]
+
+
+def test_the_umask_and_the_locale_change_nothing(tmp_path, plain):
+    patches = make_series(tmp_path / "s", {"kernel/new/audit.c": "/* é */\n"})
+    substitute(next(patches.glob("0001*")), "Because", "Zoë says")
+    repository, ascii_only = Repository.create(plain, "base"), {"PYTHONCOERCECLOCALE": "0"}
+    env = os.environ | ascii_only | {"LC_ALL": "C", "PYTHONUTF8": "0"}
+    (plain / "kernel").chmod(0o755)
+    child = start(plain, "--series", patches, "--no-compile", env=env, umask=0o077)
+    assert b"applied 1 of 1" in child.communicate()[0]
+    modes = [(plain / name).stat().st_mode & 0o777 for name in ("kernel/new", "kernel/new/audit.c")]
+    assert modes == [0o755, 0o644]
+    assert "Zoë says" in repository.git("log", "-1")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [b"", b"[]", b"\xff", {"before": 1}, {"after": {}}, {"before": "-x"}, {"name": None}],
+)
+def test_a_damaged_record_is_named(tree, patches, capsys, damage):
+    assert auditperf("apply", tree, "--series", patches, "--no-compile") == 0
+    (record,) = tree.glob("**/1/record.json")
+    if isinstance(damage, dict):
+        damage = json.dumps(json.loads(record.read_bytes()) | damage).encode()
+    record.write_bytes(damage)
+    before = snapshot(tree)
+    assert f"{record} is damaged" in failure(capsys, "apply", tree, "--undo")[0]
+    assert snapshot(tree) == before
+
+
+# Like kbuild, it builds in O= and refuses to if the source has been configured.
+KBUILD = """
+defconfig olddefconfig prepare:
+	test ! -e .config && test ! -e include/config
+	test -e $(O)/.config || echo CONFIG_AUDITSYSCALL=y >$(O)/.config
+%.o: %.c
+	mkdir -p $(O)/$(@D) && gcc -c -o $(O)/$@ $<
+"""
+
+
+@pytest.mark.parametrize(
+    ("stock", "new", "status", "said"),
+    [
+        ("", "int five;", 0, "compiled auditsc.o with the tree's .config"),
+        ("", "int five = missing;", 1, "kernel/auditsc.c:5:12: error: 'missing' undeclared"),
+        ("broken", "int five;", 0, "NOT COMPILED: the unpatched tree does not compile here"),
+    ],
+)
+def test_it_compiles_first_and_leaves_no_trace(tmp_path, plain, capsys, stock, new, status, said):
+    built = {".config": "CONFIG_AUDITSYSCALL=y\n", "include/config/auto.conf": ""}
+    write(plain, {"Makefile": FILES["Makefile"] + KBUILD, "kernel/auditsc.c": AUDITSC + stock})
+    before = snapshot(write(plain, built))
+    patches = make_series(tmp_path / "s", {"kernel/auditsc.c": ("int line5;", new)})
+    assert auditperf("apply", plain, "--series", patches) == status
+    assert said in "".join(capsys.readouterr())
+    if not status:
+        assert auditperf("apply", plain, "--undo") == 0
     assert snapshot(plain) == before
+
+
+def test_a_tree_that_cannot_be_configured_is_said_not_to_be_compiled(plain, patches, capsys):
+    assert auditperf("apply", plain, "--series", patches, "--dry-run") == 0
+    assert "NOT COMPILED: the tree could not be prepared here" in capsys.readouterr().out
 
 
 def test_links_are_not_written_through(tmp_path, plain, patches):

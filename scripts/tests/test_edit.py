@@ -133,3 +133,19 @@ def test_conflict_leaves_nothing_unless_porting(tmp_path, source, patches):
     assert auditperf("save", work, "--to", tmp_path / "ported") == 0
     assert "-int other;" in next((tmp_path / "ported").glob("0001*")).read_text()
     assert "What they are for." in (tmp_path / "ported" / series.COVER).read_text()
+
+
+def test_save_keeps_the_directives_and_follows_the_optional_patch(tmp_path, source, capsys):
+    steps = ({"kernel/auditsc.c": ("line5;", "five;")}, {"kernel/fork.c": "int spoon;\n"})
+    path, tree = make_series(tmp_path / "marked", *steps), tmp_path / "marked-tree"
+    marks = "# released-steps: 9\n# optional: 0002-audit-change-2.patch\n"
+    substitute(path / "series", "0001", f"{marks}0001")
+    assert auditperf("edit", "--source", source, "--series", path, tree) == 0
+    Repository(tree).git("commit", "--amend", "-m", "audit: renamed")
+    assert auditperf("save", tree) == 0
+    saved = series.load("5.10", str(path))
+    assert (saved.released_steps, saved.optional) == (9, 1)
+    (tree / "kernel/fork.c").write_text("int knife;\n")
+    Repository(tree).commit("audit: third")
+    assert auditperf("save", tree) == 1
+    assert "0002-audit-renamed.patch is no longer last" in capsys.readouterr().err

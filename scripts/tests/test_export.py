@@ -38,7 +38,9 @@ def store(directory, title):
     ]
     steps = [StepInfo("baseline", "baseline", ""), StepInfo("two/2", title, "two/1")]
     kernels = [{"version": "5.10.0", "compiler": "gcc 12"}]
-    result = Result("steps", "5.10", "auditperf bench", {}, kernels, steps, [], [], taken)
+    result = Result(
+        "steps", "5.10", "auditperf bench", {"cpu": "any"}, kernels, steps, [], [], taken
+    )
     samples.save(result, directory)
 
 
@@ -97,3 +99,18 @@ def test_a_checkpatch_complaint_fails_the_export(tmp_path, export, capsys):
     (tmp_path / "linux/scripts/checkpatch.pl").write_text(script)
     assert export("--no-selftests") == 1
     assert "LONG_LINE" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("options", [(), ("--optional",)])
+def test_an_optional_patch_is_left_out_of_every_part(tmp_path, export, options):
+    listing = tmp_path / "two/series"
+    listing.write_text(f"# optional: 0002-audit-change-2.patch\n{listing.read_text()}")
+    store(tmp_path / "results", "change 2")
+    assert export("--no-selftests", *options) == 0
+    count, letter = 1 + len(options), (tmp_path / "out" / series.COVER).read_text()
+    assert len(series.load("5.10", str(tmp_path / "out")).patches) == count
+    assert f"[PATCH 0/{count}]" in letter
+    assert f"changed, {count} insertion" in letter
+    assert ("\n  audit: change 2" in letter, "321" in letter) == (bool(options),) * 2
+    assert ("Left out as optional" in " ".join(letter.split())) != bool(options)
+    assert len(series.step("5.10", str(tmp_path / "two")).patches) == 2

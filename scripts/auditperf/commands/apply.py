@@ -1,6 +1,7 @@
 """Put a series on your own kernel tree, or take it off again.
 
-It decides by content, and changes nothing unless all of it fits. A git tree gets commits.
+It decides by content, and changes nothing unless all of it fits and compiles. A git tree gets
+commits.
 """
 
 import argparse
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from auditperf import hostcheck, sources
 from auditperf.errors import Error
-from auditperf.trees import additions, applying, git, plan
+from auditperf.trees import additions, applying, git, plan, trial, writing
 from auditperf.trees.plan import Plan, Status
 
 
@@ -18,15 +19,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--selftests", action="store_true", help="add the kselftests")
     parser.add_argument("--module", action="store_true", help="add the benchmark module")
     parser.add_argument(
-        "--base", choices=sources.bases(), help="use this base's patches (default: the best fit)"
+        "--base", choices=sources.bases(), help="start from this base's patches (default: best fit)"
     )
     parser.add_argument(
         "--fuzz",
         type=int,
         choices=range(3),
         default=plan.DEFAULT_FUZZ,
-        help="outer context lines of a hunk that may differ (default: %(default)s)",
+        help="0 takes a hunk only line for line; 1 and 2 place it by its anchor (default: 1)",
     )
+    parser.add_argument("--no-compile", action="store_true", help="do not compile what it touches")
     parser.add_argument("-n", "--dry-run", action="store_true", help="only say what would happen")
     parser.add_argument("--undo", action="store_true", help="take back the last apply")
 
@@ -38,12 +40,19 @@ def run(args: argparse.Namespace) -> int:
     version = sources.tree_version(tree)
     if args.undo == bool(args.series or args.selftests or args.module):
         raise Error("give either --undo, or any of --series, --selftests and --module")
-    hostcheck.require("git" if git.is_tree(tree) else "patch")
-    if args.undo:
-        name = applying.undo(tree, dry_run=args.dry_run)
-        print(f"{'would undo' if args.dry_run else 'undid'} {name}")
-        return 0
+    if git.is_tree(tree):
+        hostcheck.require("git")
+    with writing.locked(tree):
+        if args.undo:
+            name = applying.undo(tree, dry_run=args.dry_run)
+            print(f"{'would undo' if args.dry_run else 'undid'} {name}")
+        else:
+            _apply(args, tree, version)
+    return 0
 
+
+def _apply(args: argparse.Namespace, tree: Path, version: str) -> None:
+    applying.require_finished(tree)
     planned = Plan("", "the kselftests or the module", ())
     if args.series:
         planned = plan.best(tree, args.series, args.base, args.fuzz)
@@ -54,15 +63,21 @@ def run(args: argparse.Namespace) -> int:
     if planned.having(Status.CONFLICTS):
         raise Error(_refusal(tree, planned))
     applying.require_ready(tree, planned)
-    count = len(planned.having(Status.APPLIES))
-    if not count:
+    if not (count := len(planned.having(Status.APPLIES))):
         print("nothing to do")
-    elif args.dry_run:
+        return
+    before = {name: plan.read(tree, name) for name in planned.files}
+    if args.no_compile:
+        print("NOT COMPILED: --no-compile was given")
+    else:
+        print(trial.compile_touched(tree, planned.files))
+    if edited := [name for name, content in before.items() if plan.read(tree, name) != content]:
+        raise Error(f"{edited[0]} was edited meanwhile; nothing was changed")
+    if args.dry_run:
         print(f"would apply {count} of {len(planned.changes)}; nothing was changed")
     else:
         applying.apply(tree, planned)
         print(f"applied {count} of {len(planned.changes)}; --undo takes that back")
-    return 0
 
 
 def _refusal(tree: Path, planned: Plan) -> str:

@@ -6,7 +6,7 @@ It sends nothing and signs nothing.
 import argparse
 from pathlib import Path
 
-from auditperf import data, hostcheck, options, sources, ui
+from auditperf import data, hostcheck, options, series, sources, ui
 from auditperf.errors import Error
 from auditperf.series import Patch
 from auditperf.trees import additions, directories, exporting, git, patchcheck, plan
@@ -26,6 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--author", metavar="'NAME <ADDRESS>'", help="who the mails are from")
     parser.add_argument("-v", "--reroll", type=options.positive, metavar="N", help="mark as vN")
+    parser.add_argument(
+        "--optional", action="store_true", help="include the patch that the series marks optional"
+    )
     parser.add_argument("--no-selftests", action="store_true", help="leave the kselftests out")
     parser.add_argument("--module", action="store_true", help="include the benchmark module")
     parser.add_argument(
@@ -51,13 +54,14 @@ def run(args: argparse.Namespace) -> int:
         git.require_clean(tree)
     planned = additions.extend(
         tree,
-        plan.best(tree, args.series, base),
+        plan.best(tree, args.series, base, optional=args.optional),
         selftests=not args.no_selftests,
         benchmark=args.module,
     )
     cover, *patches = exporting.export(
         tree,
         planned,
+        series.step(planned.base, args.series, optional=args.optional),
         args.directory.resolve(),
         results=args.results or data.RESULTS,
         author=author,

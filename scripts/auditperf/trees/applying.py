@@ -2,18 +2,42 @@
 
 import shutil
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from email.utils import parseaddr
 from pathlib import Path
-from typing import Any
+from typing import Annotated
+
+import msgspec
 
 from auditperf import cache
 from auditperf.errors import Error
-from auditperf.trees import git, plan, state
+from auditperf.trees import git, plan, state, writing
 from auditperf.trees.fitting import Files
 from auditperf.trees.plan import Change, Plan, Status
 
 _RECORD = "record.json"
+_UNFINISHED = "unfinished"
+_Commit = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}$")]
+_Inside = Annotated[str, msgspec.Meta(pattern=r"^(?!/)(?!(.*/)?\.\.(/|$))[^\x00]+$")]
+
+
+class _Commits(msgspec.Struct):
+    name: str
+    before: _Commit
+    after: _Commit
+
+
+class _Copies(msgspec.Struct):
+    """Digests by file. The old contents are in `files`, beside the record."""
+
+    name: str
+    before: dict[_Inside, str | None]
+    after: dict[_Inside, str | None]
+    directories: list[_Inside]
+
+    def __post_init__(self) -> None:
+        if self.before.keys() != self.after.keys():
+            raise ValueError("`before` and `after` list different files")
 
 
 def _history(tree: Path) -> Path:
@@ -22,22 +46,32 @@ def _history(tree: Path) -> Path:
 
 
 def _entries(tree: Path) -> list[Path]:
-    entries = (path.parent for path in _history(tree).glob(f"[0-9]*/{_RECORD}"))
-    return sorted(entries, key=lambda path: int(path.name))
+    entries = (path.parent for path in _history(tree).glob(f"*/{_RECORD}"))
+    return sorted((path for path in entries if path.name.isdecimal()), key=lambda p: int(p.name))
 
 
-def _read(entry: Path) -> dict[str, Any]:
-    return state.read(entry / _RECORD, "name", "before", "after")
+def _read(tree: Path, entry: Path) -> _Commits | _Copies:
+    try:
+        if git.is_tree(tree):
+            return state.read(entry / _RECORD, _Commits)
+        return state.read(entry / _RECORD, _Copies)
+    except Error as failure:
+        raise Error(f"{failure.cause}; to give up undoing that apply, remove {entry}") from None
 
 
 def _forget(entry: Path) -> None:
-    shutil.rmtree(entry)
-    with suppress(OSError):
-        entry.parent.rmdir()
+    (entry / _RECORD).unlink(missing_ok=True)
+    shutil.rmtree(entry, ignore_errors=True)
+    writing.remove_if_empty(entry.parent)
 
 
 def applied(tree: Path) -> list[str]:
-    return [_read(entry)["name"] for entry in _entries(tree)]
+    return [_read(tree, entry).name for entry in _entries(tree)]
+
+
+def require_finished(tree: Path) -> None:
+    if any((entry / _UNFINISHED).exists() for entry in _entries(tree)):
+        raise Error(f"an earlier apply or undo in {tree} was cut short; --undo takes it back")
 
 
 def require_ready(tree: Path, planned: Plan) -> None:
@@ -49,42 +83,45 @@ def require_ready(tree: Path, planned: Plan) -> None:
         others = names and git.run(tree, "ls-files", "--others", "--", *names).splitlines()
         if others:
             raise Error(f"{tree} has files in the way that git does not track: {', '.join(others)}")
-    elif any((entry / "unfinished").exists() for entry in _entries(tree)):
-        raise Error(f"an earlier apply to {tree} was cut short; --undo takes it back")
     elif rejects := [name for name in planned.files if (tree / f"{name}.rej").exists()]:
         raise Error(f"{tree} is half patched: there is a {rejects[0]}.rej")
 
 
 def apply(tree: Path, planned: Plan) -> None:
+    """The way back is recorded first, so that even a kill can be undone."""
     last = max((int(entry.name) for entry in _entries(tree)), default=0)
     entry = _history(tree) / str(last + 1)
-    entry.mkdir(parents=True, exist_ok=True)
+    old = {name: plan.read(tree, name) for name in planned.files}
     try:
+        entry.mkdir(parents=True, exist_ok=True)
+        (entry / _UNFINISHED).touch()
         (_commit if git.is_tree(tree) else _overwrite)(tree, planned, entry)
-    except BaseException:
-        if (entry / _RECORD).exists():
+    except BaseException as failure:
+        if old != {name: plan.read(tree, name) for name in old}:
             undo(tree)
-        else:
-            _forget(entry)
+        _forget(entry)
+        if isinstance(failure, Error | OSError):
+            raise Error(f"{failure}; nothing was changed") from None
         raise
+    (entry / _UNFINISHED).unlink()
 
 
 def undo(tree: Path, *, dry_run: bool = False) -> str:
     """Take back the last apply, unless that would lose later work. Returns its name."""
     if not (entries := _entries(tree)):
         raise Error(f"auditperf has applied nothing to {tree}")
-    record = _read(entries[-1])
-    if git.is_tree(tree):
-        _uncommit(tree, record, dry_run)
+    record = _read(tree, entries[-1])
+    if isinstance(record, _Commits):
+        _uncommit(tree, record, entries[-1], dry_run)
     else:
         _restore(tree, record, entries[-1], dry_run)
     if not dry_run:
         _forget(entries[-1])
-    return str(record["name"])
+    return record.name
 
 
 def _commit(tree: Path, planned: Plan, entry: Path) -> None:
-    """Make the commits aside, so that the tree moves in one fast-forward."""
+    """Make the commits aside, so that the tree moves once."""
     before = after = git.head(tree)
     with tempfile.TemporaryDirectory() as directory:
         env = {"GIT_INDEX_FILE": f"{directory}/index"}
@@ -95,8 +132,8 @@ def _commit(tree: Path, planned: Plan, entry: Path) -> None:
         git.run(tree, "read-tree", before, env=env)
         for change in planned.having(Status.APPLIES):
             after = _make_commit(tree, change, after, Path(directory) / "blob", env)
-    state.write(entry / _RECORD, name=planned.name, before=before, after=after)
-    git.run(tree, "merge", "-q", "--ff-only", "--no-verify-signatures", after)
+    state.write(entry / _RECORD, _Commits(planned.name, before, after))
+    _move(tree, after, planned.files, f"apply {planned.name}")
 
 
 def _make_commit(tree: Path, change: Change, parent: str, blob: Path, env: dict[str, str]) -> str:
@@ -111,22 +148,73 @@ def _make_commit(tree: Path, change: Change, parent: str, blob: Path, env: dict[
         git.run(tree, "update-index", "--add", "--cacheinfo", mode, stored, name, env=env)
     author = git.identity("AUTHOR", *filter(None, parseaddr(change.author)))
     written = git.run(tree, "write-tree", env=env).strip()
-    arguments = (written, "-p", parent, "-m", change.message)
+    arguments = (written, "-p", parent, "-m", git.in_utf8(change.message))
     return git.run(tree, "commit-tree", *arguments, env=env | author).strip()
 
 
-def _uncommit(tree: Path, record: dict[str, Any], dry_run: bool) -> None:
-    head, before, after = git.head(tree), record["before"], record["after"]
-    if head == before:
+def _move(tree: Path, commit: str, files: Files, why: str) -> None:
+    """git's own checkout writes in place, and so truncates files when the disk is full."""
+    head, inside = git.head(tree), git.directory(tree)
+    index, lock = inside / "index.auditperf", inside / "index.lock"
+    with ExitStack() as cleanup:
+        for leftover in (index, inside / f"{index.name}.lock"):
+            leftover.unlink(missing_ok=True)
+            cleanup.callback(leftover.unlink, missing_ok=True)
+        shutil.copy2(inside / "index", index)
+        env = {"GIT_INDEX_FILE": str(index), "GIT_LITERAL_PATHSPECS": "1"}
+        if files:
+            git.run(tree, "reset", "-q", commit, "--", *files, env=env)
+        with writing.staged(tree, files):
+            try:
+                lock.touch(exist_ok=False)
+            except FileExistsError:
+                raise Error(f"{lock} exists; remove it if no git is running there") from None
+            cleanup.callback(lock.unlink)
+            git.run(tree, "update-ref", "-m", f"auditperf: {why}", "HEAD", commit, head)
+            index.replace(inside / "index")
+    with suppress(Error):  # it only saves git from reading these files again
+        git.run(tree, "update-index", "-q", "--refresh")
+
+
+def _checked_out(tree: Path, commit: str, names: list[str]) -> Files:
+    with tempfile.TemporaryDirectory() as directory:
+        env = {"GIT_INDEX_FILE": f"{directory}/index", "GIT_LITERAL_PATHSPECS": "1"}
+        git.run(tree, "read-tree", commit, env=env)
+        listed = git.run(tree, "ls-files", "-z", "--", *names, env=env).split("\0")[:-1]
+        git.run(tree, "checkout-index", f"--prefix={directory}/files/", "--", *listed, env=env)
+        return {name: plan.read(Path(directory, "files"), name) for name in names}
+
+
+def _uncommit(tree: Path, record: _Commits, entry: Path, dry_run: bool) -> None:
+    head, before, after = git.head(tree), record.before, record.after
+    was_cut_short = (entry / _UNFINISHED).exists()
+    if head == before and not was_cut_short:
         return
-    if head != after:
+    if head not in (before, after):
         raise Error(
-            f"HEAD of {tree} has moved since {record['name']} was applied;"
+            f"HEAD of {tree} has moved since {record.name} was applied;"
             f" use `git revert {before[:12]}..{after[:12]}`"
         )
-    git.require_clean(tree)
-    if not dry_run:
-        git.run(tree, "reset", "-q", "--keep", before)
+    listing = git.run(tree, "diff-tree", "-r", "-z", "--name-only", before, after)
+    names = listing.split("\0")[:-1]
+    old, now = _checked_out(tree, before, names), {name: plan.read(tree, name) for name in names}
+    if was_cut_short:
+        new = _checked_out(tree, after, names)
+        if edited := [name for name in names if now[name] not in (old[name], new[name])]:
+            raise Error(f"{', '.join(edited)} changed after {record.name} was applied")
+    else:
+        git.require_clean(tree)
+    if dry_run:
+        return
+    with ExitStack() as cleanup:
+        if not was_cut_short:
+            (entry / _UNFINISHED).touch()
+            cleanup.callback((entry / _UNFINISHED).unlink)
+        writing.sweep(tree, old)
+        _move(tree, before, old, f"undo {record.name}")
+    for name in (name for name in names if old[name] is None):
+        for parent in Path(name).parents[:-1]:
+            writing.remove_if_empty(tree / parent)
 
 
 def _digests(files: Files) -> dict[str, str | None]:
@@ -134,28 +222,21 @@ def _digests(files: Files) -> dict[str, str | None]:
 
 
 def _overwrite(tree: Path, planned: Plan, entry: Path) -> None:
-    """Record the way back first, so that even a kill can be undone."""
     files = planned.files
     git.copy_files(tree, files, entry / "files")
     parents = {str(parent) for name in files for parent in Path(name).parents}
-    (entry / "unfinished").touch()
-    state.write(
-        entry / _RECORD,
-        name=planned.name,
-        before=_digests({name: plan.read(tree, name) for name in files}),
-        after=_digests(files),
-        directories=sorted((name for name in parents if not (tree / name).exists()), reverse=True),
-    )
-    plan.write(tree, files)
-    (entry / "unfinished").unlink()
+    before = _digests({name: plan.read(tree, name) for name in files})
+    directories = sorted((name for name in parents if not (tree / name).exists()), reverse=True)
+    state.write(entry / _RECORD, _Copies(planned.name, before, _digests(files), directories))
+    writing.write(tree, files)
 
 
-def _restore(tree: Path, record: dict[str, Any], entry: Path, dry_run: bool) -> None:
-    before, after = record["before"], record["after"]
+def _restore(tree: Path, record: _Copies, entry: Path, dry_run: bool) -> None:
+    before, after = record.before, record.after
     now = _digests({name: plan.read(tree, name) for name in before})
     if edited := [name for name in now if now[name] not in (before[name], after[name])]:
         raise Error(
-            f"{', '.join(edited)} changed after {record['name']} was applied, and undoing would"
+            f"{', '.join(edited)} changed after {record.name} was applied, and undoing would"
             f" lose that; the old files are in {entry / 'files'}"
         )
     old = {name: plan.read(entry / "files", name) for name in now if now[name] != before[name]}
@@ -163,9 +244,9 @@ def _restore(tree: Path, record: dict[str, Any], entry: Path, dry_run: bool) -> 
         raise Error(f"the saved copy of {damaged[0]} in {entry / 'files'} is damaged")
     if dry_run:
         return
-    plan.write(tree, old)
+    writing.sweep(tree, dict.fromkeys(before))
+    writing.write(tree, old)
     for name in (name for name, content in old.items() if content is not None):
         shutil.copymode(entry / "files" / name, tree / name)
-    for name in record["directories"]:
-        with suppress(OSError):
-            (tree / name).rmdir()
+    for name in record.directories:
+        writing.remove_if_empty(tree / name)

@@ -46,9 +46,9 @@ class Compilation:
                 kernel.workspace(self.source, step, self.profile) as space,
                 ui.progress(f"compiling the audit files of {space.label}"),
             ):
-                (kept / "warnings").write_text("\n".join(self._compile(space, only)))
+                (kept / "warnings").write_text("\n".join(self._compile(space, only)), "utf-8")
 
-        return (cache.entry("warnings", key, fill) / "warnings").read_text().splitlines()
+        return (cache.entry("warnings", key, fill) / "warnings").read_text("utf-8").splitlines()
 
     def _compile(self, space: kernel.Workspace, only: Sequence[str]) -> list[str]:
         enabled = _audit_objects(space)
@@ -96,8 +96,8 @@ def _source(space: kernel.Workspace, name: str) -> Path:
 
 
 def _audit_objects(space: kernel.Workspace) -> list[str]:
-    config = kconfig.options((space.obj / ".config").read_text())
-    makefile = (space.src / "kernel/Makefile").read_text().replace("\\\n", " ")
+    config = kconfig.options((space.obj / ".config").read_text("utf-8"))
+    makefile = (space.src / "kernel/Makefile").read_text("utf-8").replace("\\\n", " ")
     lines = re.findall(r"^obj-\$\((CONFIG_AUDIT\w*)\)\s*\+=(.*)", makefile, re.M)
     enabled = (names for option, names in lines if config.get(option, "n") != "n")
     return [f"kernel/{name}" for names in enabled for name in names.split()]
@@ -106,7 +106,7 @@ def _audit_objects(space: kernel.Workspace) -> list[str]:
 def _unresolved(space: kernel.Workspace, objects: Sequence[str]) -> list[str]:
     """What only a link would show: 64-bit division, and calls to audit files that are off."""
     built = {_source(space, name) for name in objects}
-    off = "".join(p.read_text() for p in space.src.glob("kernel/audit*.c") if p not in built)
+    off = "".join(p.read_text("utf-8") for p in space.src.glob("kernel/audit*.c") if p not in built)
     defined = set(re.findall(r"^(?!static|extern)\w[^(=;\n]*?\b(\w+) *[(\[=;]", off, re.M))
     symbols = [
         line.split() for line in proc.output(["nm", "-PA", *objects], cwd=space.obj).splitlines()

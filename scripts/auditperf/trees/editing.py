@@ -4,6 +4,8 @@ import re
 import shutil
 from pathlib import Path
 
+import msgspec
+
 from auditperf import cache, data, proc, series, ui
 from auditperf.errors import Error
 from auditperf.series import COVER, Patch, Series
@@ -13,6 +15,12 @@ from auditperf.trees.cover import PLACEHOLDER, Cover
 from auditperf.trees.git import BASE_TAG, Repository
 
 _STATE = ".git/auditperf-edit.json"
+
+
+class _Origin(msgspec.Struct):
+    source: str
+    series: str
+    fingerprint: str
 
 
 def new_series(base: str, name: str) -> Series:
@@ -63,8 +71,7 @@ def _fingerprint(directory: Path) -> str:
 
 
 def _remember(tree: Path, source: Path, directory: Path) -> None:
-    fingerprint = _fingerprint(directory)
-    state.write(tree / _STATE, source=str(source), series=str(directory), fingerprint=fingerprint)
+    state.write(tree / _STATE, _Origin(str(source), str(directory), _fingerprint(directory)))
 
 
 def _require_savable(repository: Repository) -> None:
@@ -99,16 +106,17 @@ def save(tree: Path, target: Path | None = None, *, force: bool = False) -> Path
     """Write the commits of `tree` over the series that it came from, or to `target`."""
     if not (tree / _STATE).is_file():
         raise Error(f"{tree} was not made by `auditperf edit`")
-    known = state.read(tree / _STATE, "source", "series", "fingerprint")
-    origin, source = Path(known["series"]), Path(known["source"])
+    known = state.read(tree / _STATE, _Origin)
+    origin, source = Path(known.series), Path(known.source)
     target = target or origin
     repository = Repository(tree)
     _require_savable(repository)
-    _require_replaceable(target, known["fingerprint"], force)
+    _require_replaceable(target, known.fingerprint, force)
 
     prose = target if (target / "series").exists() else origin
     lines = _text(prose / "series").splitlines()
     comments = [line for line in lines if line.lstrip().startswith("#")]
+    optional = [prose / name for name in series.directive(lines, "optional")]
     with directories.staged(target) as new:
         for path in target.glob("*"):
             if path.suffix != ".patch":
@@ -116,7 +124,7 @@ def save(tree: Path, target: Path | None = None, *, force: bool = False) -> Path
         cover, *patches = repository.format(new)
         if old := _text(prose / COVER):
             cover.write_text(str(Cover.parse(old).renewed(Cover.parse(_text(cover)))), "utf-8")
-        names = [*comments, *(path.name for path in patches)]
+        names = [*_with_optional(comments, optional, patches), *(path.name for path in patches)]
         (new / "series").write_text("".join(f"{line}\n" for line in names), "utf-8")
         if source.is_dir():  # a sparse tree lets one create a file that the kernel already has
             plan.exact_files(source, [Patch(path) for path in patches])
@@ -124,6 +132,22 @@ def save(tree: Path, target: Path | None = None, *, force: bool = False) -> Path
     if PLACEHOLDER.search(_text(target / COVER)):
         ui.say(f"write the subject and text of {target / COVER}; later saves keep them")
     return target
+
+
+def _with_optional(comments: list[str], old: list[Path], patches: list[Path]) -> list[str]:
+    """A file's name holds its number and subject, so follow an optional patch to its new one."""
+    tail = patches[1:][-len(old) :] if old else []
+    subjects = {Patch(path).subject for path in patches}
+    for was, now in zip(sorted(old, reverse=True), [*tail[::-1], *[None] * len(old)], strict=False):
+        subject = Patch(was).subject if was.is_file() else ""
+        reworded = now and subject not in subjects and was.name[:4] == now.name[:4]
+        if not now or not (reworded or Patch(now).subject == subject):
+            raise Error(
+                f"the optional patch {was.name} is no longer last;"
+                f" move it there, or take its line out of {was.with_name('series')}"
+            )
+        comments = [line.replace(was.name, now.name) for line in comments]
+    return comments
 
 
 def _text(path: Path) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from auditperf import data, series, sources
 from auditperf.errors import Error
 from auditperf.series import COVER, Patch, Step
-from auditperf.trees import directories, figures, git, plan
+from auditperf.trees import directories, figures, git, writing
 from auditperf.trees.cover import PLACEHOLDER, Cover
 from auditperf.trees.git import Repository
 from auditperf.trees.plan import Plan, Status
@@ -27,14 +27,20 @@ def check_author(author: str) -> str:
 
 
 def export(
-    tree: Path, planned: Plan, into: Path, *, results: Path, author: str | None, version: int | None
+    tree: Path,
+    planned: Plan,
+    step: Step,
+    into: Path,
+    *,
+    results: Path,
+    author: str | None,
+    version: int | None,
 ) -> list[Path]:
     """Make the patches anew against `tree`, so that they apply to it with no fuzz."""
     if planned.having(Status.CONFLICTS):
         raise Error(f"{planned.name} does not fit {tree}:\n{planned.account()}")
     if not (changes := planned.having(Status.APPLIES)):
         raise Error(f"{tree} has all of {planned.name} already")
-    step = series.step(planned.base, planned.name)
     written = step.patches[0].path.with_name(COVER)
     if not written.is_file() or PLACEHOLDER.search(written.read_text("utf-8-sig")):
         raise Error(f"write the subject and text of {written} first")
@@ -44,7 +50,7 @@ def export(
         git.copy_files(tree, planned.files, Path(scratch))
         repository = Repository.create(Path(scratch), "base")
         for change in changes:
-            plan.write(repository.path, change.files)
+            writing.write(repository.path, change.files)
             writer = author or change.author
             repository.commit(change.message, *[f"--author={writer}"] * bool(writer))
         cover, *patches = repository.format(new, *[f"-v{version}"] * bool(version), sender=author)
@@ -56,7 +62,7 @@ def export(
         base = f"base-commit: {git.head(tree)}\n" if git.is_tree(tree) else ""
         letter = replace(generated, header=header, text=text, summary=generated.summary + base)
         cover.write_text(str(letter), "utf-8")
-        (new / "series").write_text("".join(f"{patch.name}\n" for patch in patches))
+        (new / "series").write_text("".join(f"{patch.name}\n" for patch in patches), "utf-8")
     return [into / path.name for path in (cover, *patches)]
 
 
@@ -68,6 +74,9 @@ def _letter(tree: Path, planned: Plan, step: Step, written: Path, results: Path)
     facts = [f"The series is against Linux {sources.tree_version(tree)}."]
     if present := [change.subject for change in planned.having(Status.PRESENT)]:
         facts.append(f"Left out, because that tree has it already: {_quoted(present)}.")
+    whole = series.load(planned.base, str(written.parent))
+    if (left := whole.patches[len(step.patches) :]) and len(left) <= whole.optional:
+        facts.append(f"Left out as optional: {_quoted([patch.subject for patch in left])}.")
     if written.is_relative_to(data.PATCHES) and "language model" not in " ".join(prose):
         facts.append(DISCLOSURE)
     yield textwrap.fill(" ".join(facts), figures.WIDTH)

@@ -57,6 +57,10 @@ class Fit:
     borrowed: Sequence[str] = ()
     """What was taken from the forms of other bases."""
 
+    @property
+    def misfit(self) -> tuple[int, int]:
+        return len(self.borrowed), self.looseness
+
 
 @dataclass
 class _Site:
@@ -164,7 +168,7 @@ def fit(files: Files, forms: Sequence[Form], mode: Mode) -> Fit:
     if not (fits := [each for each in others if not each.problems]):
         mixed = (_mixed(files, forms, placed, first) for first in range(len(forms)))
         fits = [each for each in mixed if not each.problems]
-    return min(fits, key=lambda each: (len(each.borrowed), each.looseness), default=own)
+    return min(fits, key=lambda each: each.misfit, default=own)
 
 
 def _mixed(files: Files, forms: Sequence[Form], placed: Sequence[_Sites], first: int) -> Fit:

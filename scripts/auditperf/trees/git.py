@@ -1,5 +1,6 @@
 """Runs git in the user's trees, and in scratch ones that ignore the user's settings."""
 
+import os
 import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -48,13 +49,19 @@ def require_clean(tree: Path) -> None:
         raise Error(f"{tree} has changes that are not committed: {listed}")
 
 
+def in_utf8(text: str) -> str:
+    """An argument that reaches git as UTF-8, whatever the locale."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
 def identity(role: str, name: str = _NAME, address: str = _EMAIL) -> dict[str, str]:
-    return {f"GIT_{role}_NAME": name, f"GIT_{role}_EMAIL": address}
+    return {f"GIT_{role}_NAME": in_utf8(name), f"GIT_{role}_EMAIL": in_utf8(address)}
 
 
 _ISOLATED = {
     "GIT_CONFIG_GLOBAL": "/dev/null",
     "GIT_CONFIG_NOSYSTEM": "1",
+    "TZ": "UTC0",
     # A whole kernel is enough loose objects to start a collection in the background.
     "GIT_CONFIG_COUNT": "1",
     "GIT_CONFIG_KEY_0": "gc.auto",
@@ -92,14 +99,17 @@ class Repository:
 
     def commit(self, message: str, *options: str) -> None:
         self.git("add", "-A", "-f")
-        self.git("commit", "-q", "--allow-empty", "--cleanup=whitespace", *options, "-m", message)
+        arguments = map(in_utf8, (*options, "-m", message))
+        self.git("commit", "-q", "--allow-empty", "--cleanup=whitespace", *arguments)
 
     def am(self, patches: Iterable[Patch], *options: str) -> None:
         try:
             self.git("am", "-q", "--keep-non-patch", *options, *(patch.path for patch in patches))
         except Error as failure:
             stopped = self.path / ".git/rebase-apply/next"
-            number = f"patch {stopped.read_text().strip()}" if stopped.exists() else "the series"
+            number = (
+                f"patch {stopped.read_text('utf-8').strip()}" if stopped.exists() else "the series"
+            )
             raise Error(f"git am refused {number}: {failure.cause.partition(': ')[2]}") from None
 
     def format(self, into: Path, *options: str, sender: str | None = None) -> list[Path]:

@@ -67,10 +67,10 @@ def build(source: Source, step: Step, profile: Profile, kind: str) -> Built:
                     shutil.move(package, kept)
             if not any(kept.iterdir()):
                 raise Error(f"bin{kind}-pkg made no package of {space.label}")
-            (kept / "release").write_text(release)
+            (kept / "release").write_text(release, "utf-8")
 
     kept = cache.entry("kernel-packages", key, fill)
-    return Built((kept / "release").read_text(), sorted(kept.glob(f"*.{kind}")))
+    return Built((kept / "release").read_text("utf-8"), sorted(kept.glob(f"*.{kind}")))
 
 
 def _deb(space: kernel.Workspace, suffix: str) -> list[Path]:

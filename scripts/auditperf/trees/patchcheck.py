@@ -85,7 +85,7 @@ def _complaints(tree: Path, path: Path, *options: str) -> list[str]:
         lines = re.findall(r"^.*(?:ERROR|WARNING|CHECK):\w+:.*", text, re.M)
         if child.returncode and not lines:
             raise Error(f"checkpatch failed on {path}: {proc.cause(text)}")
-        (kept / "complaints").write_text("\n".join(lines).replace(f"{path.parent}/", ""))
+        (kept / "complaints").write_text("\n".join(lines).replace(f"{path.parent}/", ""), "utf-8")
 
     key = cache.digest(script.read_bytes(), path.name, path.read_bytes(), *options)
-    return (cache.entry("checkpatch", key, fill) / "complaints").read_text().splitlines()
+    return (cache.entry("checkpatch", key, fill) / "complaints").read_text("utf-8").splitlines()

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import takewhile
 
 from auditperf.trees import code
@@ -55,7 +56,8 @@ class Mode:
     """Work out what differs, which is slow."""
 
 
-def place(hunk: Hunk, text: str, mode: Mode) -> list[Splice | Misfit]:
+@lru_cache(maxsize=4096)
+def place(hunk: Hunk, text: str, mode: Mode) -> Sequence[Splice | Misfit]:
     """One answer for each of the hunk's edits."""
     lines = code.split(text)
     if (first := _verbatim(hunk, lines)) is not None:

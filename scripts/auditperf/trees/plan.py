@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf import cache, data, options, series, sources, ui
+from auditperf import data, options, series, sources, ui
 from auditperf.errors import Error
 from auditperf.series import Patch
 from auditperf.trees import fitting, hunks, placing
@@ -18,7 +18,7 @@ from auditperf.trees.placing import Mode
 from auditperf.trees.sites import Rule
 
 DEFAULT_FUZZ = 1
-_HOOKS = "every place that links or unlinks a rule has its hook"
+_HOOKS = "the check of the hooks and short cuts"
 
 
 class Status(StrEnum):
@@ -75,17 +75,6 @@ def read(tree: Path, name: str) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
-def write(tree: Path, files: Files) -> None:
-    for name, content in files.items():
-        if content is None:
-            (tree / name).unlink(missing_ok=True)
-            continue
-        is_new = not (tree / name).exists()
-        cache.write(tree / name, content)
-        if is_new and content.startswith(b"#!"):
-            (tree / name).chmod(0o755)
-
-
 def _describe(patch: Patch) -> tuple[str, str]:
     mail = email.message_from_bytes(patch.path.read_bytes(), policy=email.policy.default)
     payload = mail.get_payload(decode=True)
@@ -124,9 +113,8 @@ def _verbatim(tree: Path, patches: Sequence[Patch]) -> list[Change]:
 def _change(patch: Patch, fit: Fit, original: Files, before: Files) -> Change:
     status = Status.CONFLICTS if fit.problems else Status.APPLIES
     notes = [note.against(original, before) for note in fit.problems or fit.remarks]
-    misfit = (len(fit.borrowed), fit.looseness)
     return Change(
-        patch.subject, status, [*fit.borrowed, *notes], fit.files, *_describe(patch), misfit
+        patch.subject, status, [*fit.borrowed, *notes], fit.files, *_describe(patch), fit.misfit
     )
 
 
@@ -145,10 +133,10 @@ def _tolerant(tree: Path, patches: Sequence[Patch], exact: bool) -> list[Change]
             continue
         again = fitting.fit(peeled, forms[patch], Mode(exact, explain=False))
         if back.files != {name: peeled[name] for name in back.files} and (
-            again.problems or back.looseness <= again.looseness
+            again.problems or back.misfit <= again.misfit
         ):
             peeled |= back.files
-            present[patch] = (len(back.borrowed), back.looseness)
+            present[patch] = back.misfit
 
     files, changes = dict(original), []
     for patch in patches:

@@ -37,7 +37,7 @@ def has_clang_for(tree: Path) -> bool:
 def _without_syscall_audit(source: Source) -> Patch:
     """CONFIG_AUDITSYSCALL has no prompt. It is off only where the CPU does not offer it."""
     name = "arch/x86/Kconfig"
-    old = (source.path / name).read_text().splitlines(keepends=True)
+    old = (source.path / name).read_text("utf-8").splitlines(keepends=True)
     new = [line for line in old if not re.match(r"\s*select HAVE_ARCH_AUDITSYSCALL\b", line)]
     path = cache.area("patches") / f"no-auditsyscall-{source.id}.patch"
     cache.write(path, "".join(difflib.unified_diff(old, new, f"a/{name}", f"b/{name}")))

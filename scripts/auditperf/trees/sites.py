@@ -1,14 +1,15 @@
-"""Checks that a patched tree has a hook at every place that links or unlinks a rule.
+"""Checks that a patched tree has each hook, and no code of its own that a short cut skips.
 
 It reads only the result, so it does not rest on where the applier thinks that it put them.
 """
 
 import re
-import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from auditperf.trees import code
 from auditperf.trees.code import Code, Item
@@ -29,20 +30,48 @@ class Site:
 
 
 @dataclass(frozen=True)
+class ShortCut:
+    """The first `return` or `goto` after a call of `marker`, in one of `functions`."""
+
+    file: str
+    functions: list[str]
+    marker: str
+    may_skip: list[str]
+    """The calls and members that are known to be safe to skip."""
+
+    def problems(self, source: Code) -> Iterator[Note]:
+        for run in source.find([self.marker, "("]):
+            item = source.item_around(run.start)
+            if not item or item.name not in self.functions:
+                continue
+            rest = range(run.stop, item.tokens.stop)
+            jump = next((at for at in rest if source.words[at] in ("return", "goto")), rest.stop)
+            for at in range(jump, rest.stop):
+                word, follower = source.words[at], source.word(at + 1)
+                if (word, follower) == (source.word(jump + 1), ":"):
+                    break
+                is_call = follower == "(" and word.isidentifier() and word != "if"
+                if (is_call or source.word(at - 1) == "->") and word not in self.may_skip:
+                    why = f"a short cut in {item.name}() would skip `{word}`, which may matter"
+                    yield Note(self.file, source.line_of(at) + 1, why)
+
+
+@dataclass(frozen=True)
 class Rule:
     files: str
     type: str
     member: str
     sites: tuple[Site, ...]
+    short_cuts: tuple[ShortCut, ...] = ()
 
     @classmethod
     def load(cls, path: Path) -> "Rule":
-        table = tomllib.loads(path.read_text("utf-8"))
-        sites = tuple(Site(**site) for site in table["sites"])
-        return cls(table["files"], table["type"], table["member"], sites)
+        return msgspec.toml.decode(path.read_bytes(), type=cls)
 
     def problems(self, texts: Mapping[str, str], *, whole: bool = True) -> Iterator[Note]:
         """Short of the `whole` series, only the hooks that the files call by now are due."""
+        for short_cut in self.short_cuts:
+            yield from short_cut.problems(code.read(texts.get(short_cut.file, "")))
         everything = "".join(texts.values())
         due = {s.hook for s in self.sites if s.hook and (whole or f"{s.hook}(" in everything)}
         if not due:

@@ -2,26 +2,30 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
+
+import msgspec
 
 from auditperf import cache
 from auditperf.errors import Error
 
 FORMAT = 1
+_Record = TypeVar("_Record", bound=msgspec.Struct)
 
 
-def write(path: Path, **fields: object) -> None:
+def write(path: Path, record: msgspec.Struct) -> None:
+    fields = msgspec.structs.asdict(record)
     cache.write(path, json.dumps({"format": FORMAT, **fields}, indent=1) + "\n")
 
 
-def read(path: Path, *fields: str) -> dict[str, Any]:
+def read(path: Path, kind: type[_Record]) -> _Record:
     try:
-        record = json.loads(path.read_bytes())
-    except ValueError as failure:
+        fields = json.loads(path.read_bytes())
+        found = fields.get("format") if isinstance(fields, dict) else None
+        if found is None:
+            raise Error(f"{path} is damaged: it has no format")
+        if found != FORMAT:
+            raise Error(f"{path} has format {found}; this auditperf reads format {FORMAT}")
+        return msgspec.convert(fields, kind)
+    except (ValueError, RecursionError, msgspec.ValidationError) as failure:
         raise Error(f"{path} is damaged: {failure}") from None
-    found = record.get("format") if isinstance(record, dict) else None
-    if found != FORMAT:
-        raise Error(f"{path} has format {found}; this auditperf reads format {FORMAT}")
-    if missing := [field for field in fields if field not in record]:
-        raise Error(f"{path} is damaged: it has no {missing[0]}")
-    return dict(record)

@@ -8,11 +8,11 @@
 
 #include <openssl/evp.h>
 
-#define ENGINE_load_builtin_engines()		((void)0)
-#define ENGINE_by_id(id)			((ENGINE *)0)
-#define ENGINE_init(e)				0
-#define ENGINE_ctrl_cmd_string(e, ...)		0
-#define ENGINE_ctrl_cmd(e, ...)			((void)0)
-#define ENGINE_load_private_key(e, ...)		((EVP_PKEY *)0)
+#define ENGINE_load_builtin_engines()	((void)0)
+#define ENGINE_by_id(...)		((ENGINE *)0)
+#define ENGINE_init(...)		0
+#define ENGINE_ctrl_cmd_string(...)	0
+#define ENGINE_ctrl_cmd(...)		((void)0)
+#define ENGINE_load_private_key(...)	((EVP_PKEY *)0)
 
 #endif

@@ -79,6 +79,7 @@ static int supervise(void)
 
 	fflush(stdout);
 	prctl(PR_SET_CHILD_SUBREAPER, 1);
+	spawn_setup();
 	daemon_pid = spawn(DAEMON_PID, 0, NULL, 0, daemon_main);
 	if (daemon_pid < 0) {
 		printf("Bail out! clone3: %s\n", strerror(-daemon_pid));

@@ -9,7 +9,14 @@
 
 #define LOAD_ADDRESS 0x10000
 
+/* More inodes than two boots of a guest differ by, and a multiple of the hash's size. */
+#define BOOT_INODES	8192
+#define CASE_INODES	32
+
 int fixture_queue = -1;
+
+/* Before Linux 5.9, every tmpfs takes its inode numbers from the counter that pipes use. */
+static bool shared_counter;
 
 static const struct node {
 	const char *path;
@@ -78,10 +85,39 @@ static void write_program(const char *path, const void *headers, size_t size, co
 	close(fd);
 }
 
+static void round_inode_counter(ino_t multiple)
+{
+	struct stat st;
+	int ends[2];
+
+	do {
+		check(pipe(ends), "pipe");
+		check(fstat(ends[0], &st), "pipe");
+		close(ends[0]);
+		close(ends[1]);
+	} while (st.st_ino % multiple);
+}
+
+/* Returns whether each tmpfs counts its inodes from 1. */
+bool fixture_setup(void)
+{
+	struct stat root;
+
+	check(mount("fixture", ROOT, "tmpfs", 0, NULL), "mounting " ROOT);
+	check(stat(ROOT, &root), ROOT);
+	fixture_destroy();
+	shared_counter = root.st_ino != 1;
+	if (shared_counter)
+		round_inode_counter(BOOT_INODES);
+	return !shared_counter;
+}
+
 void fixture_create(bool labels)
 {
 	struct stat root;
 
+	if (shared_counter)
+		round_inode_counter(CASE_INODES);
 	/* An inline io_uring lookup fails with EAGAIN if a tick has made an atime due. */
 	check(mount("fixture", ROOT, "tmpfs", MS_NOATIME, "mode=0777"), "mounting " ROOT);
 	check(chdir(ROOT), ROOT);

@@ -13,7 +13,7 @@
 #define BATCH		32
 #define MARKER		"audit_records: sync"
 
-static int records, control, transcript;
+static int records, control, transcript = -1;
 static char buffer[1 << 18], *end = buffer;
 static unsigned long first_serial, last_marker;
 static time_t started;
@@ -174,7 +174,7 @@ void log_begin(const char *title, bool keep)
 	log_text("case", title);
 }
 
-void log_setup(int fd)
+void log_setup(void)
 {
 	struct timeval patience = { .tv_sec = 60 };
 
@@ -185,8 +185,12 @@ void log_setup(int fd)
 		die("cannot set up the log");
 	setsockopt(records, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
 	/* Drop whatever was queued before there was a daemon. */
-	transcript = -1;
 	log_sync();
+}
+
+/* The transcript begins here. */
+void log_write_to(int fd)
+{
 	log_flush();
 	transcript = fd;
 }

@@ -114,6 +114,7 @@ long raw_syscall(long nr, const long args[6]);
 #define RAW(nr, ...) raw_syscall(__NR_##nr, (const long[6]) { __VA_ARGS__ })
 
 pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void));
+void spawn_setup(void);
 void worker_setup(void);
 void worker_start(void);
 void worker_run(struct call *calls, int count, bool block);
@@ -124,16 +125,19 @@ bool is_handoff(const char *record);
 /* uring.c */
 long uring_call(const struct call *call);
 void uring_forget(void);
+bool uring_works(void);
 
 /* fixture.c */
 extern int fixture_queue;
 
+bool fixture_setup(void);
 void fixture_create(bool labels);
 void fixture_make(char *path);
 void fixture_destroy(void);
 
 /* log.c */
-void log_setup(int transcript);
+void log_setup(void);
+void log_write_to(int transcript);
 void log_begin(const char *title, bool keep);
 void log_note(const char *tag, long a, long b);
 void log_text(const char *tag, const char *text);

@@ -19,17 +19,47 @@ static char *policy;
 static size_t policy_size;
 
 /* A case with expectations is a test: whatever the daemon does in it must succeed. */
-static bool is_test, failed, locked;
+static bool is_test, failed, locked, probing, own_inodes;
 static unsigned long list_digest, deleted;
+
+/*
+ * Distributions backport these, so a version says little. The kernel has each
+ * whose case passes.
+ */
+static struct probe {
+	const char *name, *body;
+	bool passed;
+} probes[] = {
+	{ "bpf_audit",
+	  "bpf 5 {0x200000001,{0xb7,0x95},\"GPL\"} 48\n"
+	  "expect BPF SYSCALL?\n"
+	  "close 3" },
+	{ "context_reset",
+	  "-a always,exit -S getuid -F saddr_fam=AF_UNIX\n"
+	  "socket AF_UNIX SOCK_STREAM\n"
+	  "connect 3 <missing> 10\n"
+	  "getuid\n"
+	  "expect nothing" },
+	{ "io_uring_audit",
+	  "-a always,io_uring -S close\n"
+	  "async close 99\n"
+	  "expect URINGOP" },
+	{ "openat2_audit",
+	  "-a always,exit -S openat2\n"
+	  "openat2 cwd \"d/f\" {O_RDONLY} 24\n"
+	  "expect SYSCALL OPENAT2 CWD PATH" },
+};
 
 static void fail(const char *why, const char *detail)
 {
+	failed = true;
+	if (probing)
+		return;
 	printf("# line %d: %s\n# %s\n", line_number, current_line, why);
 	for (const char *end; *detail; detail = end + !!*end) {
 		end = strchrnul(detail, '\n');
 		printf("#   %.*s\n", (int)(end - detail), detail);
 	}
-	failed = true;
 }
 
 static void result(int err)
@@ -260,6 +290,8 @@ static bool kernel_is_at_least(const char *version)
 	return strverscmp(name.release, version) >= 0;
 }
 
+static bool has_feature(const char *name);
+
 static void run_line(char *line)
 {
 	struct message message;
@@ -267,6 +299,10 @@ static void run_line(char *line)
 	if (take_word(&line, "since") && !kernel_is_at_least(next_word(&line)))
 		return;
 	if (take_word(&line, "before") && kernel_is_at_least(next_word(&line)))
+		return;
+	if (take_word(&line, "with") && !has_feature(next_word(&line)))
+		return;
+	if (take_word(&line, "without") && has_feature(next_word(&line)))
 		return;
 	if (!*line || *line == '#' || take_word(&line, "needs"))
 		return;
@@ -291,7 +327,9 @@ static void run_line(char *line)
 		run_calls(false);
 }
 
-static bool has_b32(void)
+static bool b32_works;
+
+static bool try_b32(void)
 {
 	struct call call = { .nr = syscall_number("getpid", true), .b32 = true, .forked = true };
 
@@ -310,14 +348,17 @@ static bool has_feature(const char *name)
 	if (!strcmp(name, "module"))
 		return !access(MODULE, R_OK);
 	if (!strcmp(name, "b32"))
-		return has_b32();
+		return b32_works;
 	if (!strcmp(name, "slow"))
 		return options->slow;
-	if (!strcmp(name, "io_uring_audit"))
-		return kernel_is_at_least("5.16") && has_feature("io_uring");
-	/* Each of these is invalid, and harmless, with such arguments. */
+	if (!strcmp(name, "own_inodes"))
+		return own_inodes;
 	if (!strcmp(name, "io_uring"))
-		return RAW(io_uring_setup, 0) == -EFAULT;
+		return uring_works();
+	for (const struct probe *p = probes; p < probes + ARRAY_SIZE(probes); p++)
+		if (!strcmp(name, p->name))
+			return p->passed;
+	/* Each of these is invalid, and harmless, with such arguments. */
 	if (!strcmp(name, "fanotify"))
 		return RAW(fanotify_init, -1) == -EINVAL;
 	if (!strcmp(name, "bpf"))
@@ -366,6 +407,25 @@ static void run_body(char *body)
 	log_take();
 }
 
+static void probe_kernel(void)
+{
+	own_inodes = fixture_setup();
+	b32_works = try_b32();
+	probing = true;
+	is_test = true;
+	for (struct probe *p = probes; p < probes + ARRAY_SIZE(probes); p++) {
+		char body[MAX_LINE];
+
+		failed = false;
+		log_begin(p->name, true);
+		memccpy(body, p->body, 0, sizeof(body));
+		run_body(body);
+		p->passed = !failed;
+	}
+	probing = false;
+	current_line = NULL;
+}
+
 static bool run_case(int index, char *body)
 {
 	const char *title = strsep(&body, "\n"), *missing;
@@ -409,7 +469,9 @@ int script_run(char *script, const struct options *chosen)
 	}
 	control = audit_open();
 	worker_setup();
-	log_setup(options->transcript);
+	log_setup();
+	probe_kernel();
+	log_write_to(options->transcript);
 	for (at = next_case(script); at; at = next_case(at + 1))
 		count++;
 	if (!count)

@@ -33,6 +33,20 @@ static long move_away(long fd)
 	return moved;
 }
 
+/* This came in Linux 5.6, as did the first of the operations that scripts use. */
+static bool has_operations(const struct io_uring_params *params)
+{
+	return params->features & IORING_FEAT_RW_CUR_POS;
+}
+
+bool uring_works(void)
+{
+	struct io_uring_params params = { };
+
+	RAW(close, RAW(io_uring_setup, ENTRIES, (long)&params));
+	return has_operations(&params);
+}
+
 static long set_up(struct ring *ring, bool sqpoll)
 {
 	long fd, queues, sqes;
@@ -42,6 +56,10 @@ static long set_up(struct ring *ring, bool sqpoll)
 	fd = RAW(io_uring_setup, ENTRIES, (long)&ring->params);
 	if (fd < 0)
 		return fd;
+	if (!has_operations(&ring->params)) {
+		RAW(close, fd);
+		return -EOPNOTSUPP;
+	}
 	ring->fd = move_away(fd);
 	queues = map(ring, IORING_OFF_SQ_RING);
 	sqes = map(ring, IORING_OFF_SQES);

@@ -22,10 +22,12 @@
 #include <linux/securebits.h>
 
 #define STACK_BYTES	65536
+/* A test kernel may have this, which does the work of clone3()'s set_tid. */
+#define NEXT_PID	"/sys/kernel/debug/audit_next_pid"
 
 pid_t worker_pid;
 
-static int go[2], done[2], guard = -1;
+static int go[2], done[2], guard = -1, next_pid = -1;
 static struct call *calls, *child_call;
 static int call_count;
 static bool blocking;
@@ -53,8 +55,7 @@ static long raw_syscall32(long nr, const long args[6])
 	return (int)nr;
 }
 
-/* Start a process in run(), with the given pid if that is free. */
-pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void))
+static pid_t clone_into(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void))
 {
 	static struct clone_args args;
 	static pid_t wanted;
@@ -79,7 +80,26 @@ pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void))
 		     : "=a"(result)
 		     : "0"(__NR_clone3), "D"(&args), "S"(CLONE_ARGS_SIZE_VER1), "d"(0), "b"(run)
 		     : "rcx", "r10", "r11", "memory");
-	return result < 0 && pid ? spawn(0, flags, stack, size, run) : result;
+	return result;
+}
+
+/* Start a process in run(), with the given pid if that can be had. */
+pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void))
+{
+	static pid_t next;
+	pid_t result;
+
+	if (next_pid < 0) {
+		result = clone_into(pid, flags, stack, size, run);
+		return result < 0 ? clone_into(0, flags, stack, size, run) : result;
+	}
+	next = pid;
+	RAW(write, next_pid, (long)&next, sizeof(next));
+	result = clone_into(0, flags, stack, size, run);
+	/* Keep the kernel's threads off the fixed pids that follow. */
+	next = 1;
+	RAW(write, next_pid, (long)&next, sizeof(next));
+	return result;
 }
 
 static long make_call(const struct call *call)
@@ -179,6 +199,19 @@ static void set_priority(pid_t pid, int priority)
 	      "real-time priority");
 }
 
+/* Before Linux 5.5, clone3() finds the arguments too long rather than the pid invalid. */
+void spawn_setup(void)
+{
+	pid_t invalid = -1;
+	struct clone_args args = { .set_tid = (uintptr_t)&invalid, .set_tid_size = 1 };
+
+	if (RAW(clone3, (long)&args, CLONE_ARGS_SIZE_VER1) != -E2BIG || access(NEXT_PID, W_OK))
+		return;
+	next_pid = private_fd(open(NEXT_PID, O_WRONLY), NEXT_PID);
+	/* Nothing else may fork in the middle of spawn(). */
+	set_priority(0, 1);
+}
+
 static void open_pipe(int ends[2])
 {
 	check(pipe(ends), "pipe");
@@ -196,7 +229,6 @@ void worker_setup(void)
 	set_priority(0, 1);
 	open_pipe(go);
 	open_pipe(done);
-	signal(SIGCHLD, worker_died);
 }
 
 /* Allow each open of path through fanotify, and ask for a record of it. */
@@ -237,8 +269,10 @@ void worker_start(void)
 
 	stopping = false;
 	blocking = false;
-	worker_pid = spawn(WORKER_PID, CLONE_VM | CLONE_CLEAR_SIGHAND, stack, sizeof(stack),
-			   worker_main);
+	/* The worker must not inherit the handler. */
+	signal(SIGCHLD, SIG_DFL);
+	worker_pid = spawn(WORKER_PID, CLONE_VM, stack, sizeof(stack), worker_main);
+	signal(SIGCHLD, worker_died);
 	if (worker_pid < 0)
 		die("clone3: %s", strerror(-worker_pid));
 	set_priority(worker_pid, 2);

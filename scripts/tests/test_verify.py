@@ -3,14 +3,29 @@
 import re
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from auditperf import cli
-from auditperf.verify import cases, compare, random_cases, runner, shrink, stress, user_rules
+from auditperf import cli, kernel, series, sources
+from auditperf.errors import Error
+from auditperf.guest.job import Outcome
+from auditperf.verify import (
+    builds,
+    cases,
+    compare,
+    race_cases,
+    races,
+    random_cases,
+    runner,
+    shrink,
+    stress,
+    user_rules,
+)
 from auditperf.verify import transcript as transcripts
 from auditperf.verify.cases import SELFTEST, Case
 from auditperf.verify.difference import Pair
+from auditperf.verify.race_cases import Layout, Race
 
 EVENT = (
     b"case one\nfixture 0 14\nresult 2 0\n"
@@ -67,6 +82,164 @@ def test_two_silent_kernels_do_not_pass(monkeypatch):
     assert "too few" in compared(monkeypatch, EVENT, range(20))
     assert "nothing was compared" in compared(monkeypatch, b"case one\nlisted 0 0\n", range(1))
     assert "got nothing" in compared(monkeypatch, EVENT + b"failed one\n", range(1))
+
+
+def two_kernels(monkeypatch, base, patched, spare=0):
+    def run(kernel, batch, keep=False):
+        return runner.Run(list(map(one, kernel)), "not ok 1 one\n", Path())
+
+    monkeypatch.setattr(runner, "run", run)
+    batch = [Case(f"number {n}", ()) for n in range(len(base))]
+    return compare.compare(Pair(base, patched), [batch], spare)
+
+
+def test_a_difference_in_any_case_fails(monkeypatch):
+    other = EVENT.replace(b'key="k"', b"key=(null)")
+    assert two_kernels(monkeypatch, [EVENT] * 2, [EVENT] * 2).failure is None
+    tally = two_kernels(monkeypatch, [EVENT] * 2, [EVENT, other])
+    assert tally.failure == "the records differ in case 'number 1'"
+    assert tally.difference.patched == one(other)
+
+
+def test_both_kernels_may_depart_from_only_so_many_expectations(monkeypatch):
+    odd = EVENT + b"failed one\n"
+    tally = two_kernels(monkeypatch, [EVENT, odd], [EVENT, odd], spare=1)
+    assert (tally.failure, tally.unexpected) == (None, ["number 1"])
+    assert "Even the unpatched" in two_kernels(monkeypatch, [odd] * 2, [odd] * 2, spare=1).failure
+    assert two_kernels(monkeypatch, [EVENT], [odd], spare=1).difference
+
+
+@pytest.mark.parametrize("damage", [None, b"", b"case one\nfixture 0 14\n"])
+def test_a_damaged_boot_is_made_again(damage, tmp_path, monkeypatch):
+    outcome = Outcome(tmp_path / "kept")
+    outcome.out.mkdir(parents=True)
+    if damage is not None:
+        (outcome.out / "transcript").write_bytes(damage)
+
+    def cached(kernel, job):
+        if not outcome.path.exists():
+            outcome.out.mkdir(parents=True)
+            (outcome.out / "transcript").write_bytes(EVENT * 2)
+            (outcome.out / "stdout").touch()
+        return outcome
+
+    monkeypatch.setattr(runner, "MACHINE", SimpleNamespace(cached=cached))
+    monkeypatch.setattr(runner, "job", lambda kernel, batch: None)
+    assert runner.run(None, [Case("one", ())] * 2, keep=True).transcripts == [one(EVENT)] * 2
+
+
+@pytest.fixture
+def tree(tmp_path, monkeypatch):
+    """A user's tree, and a step of two patches that each add a line to it."""
+    monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path / "cache"))
+    source = sources.Source("5.10", "the user's tree", "tree", from_user=True)
+    for name in (
+        "kernel/Makefile",
+        "kernel/auditsc.c",
+        "kernel/auditfilter.c",
+        "lib/Kconfig.debug",
+    ):
+        (source.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (source.path / name).touch()
+    for name in "ab":
+        (source.path / name).write_text("first line\nlast line\n")
+        hunk = "@@ -1,2 +1,3 @@\n first line\n+new line\n last line\n"
+        (tmp_path / name).write_text(f"Subject: {name}\n\n---\n--- a/{name}\n+++ b/{name}\n{hunk}")
+    (tmp_path / "series").write_text("a\nb\n")
+
+    def build(source, step, profile):
+        (tmp_path / step.name.rpartition("/")[2]).mkdir()
+        built = kernel.Kernel(source, step, profile, tmp_path / step.name.rpartition("/")[2])
+        built.image.write_text(step.name if profile == "differs" else "the same")
+        return built
+
+    monkeypatch.setattr(kernel, "build", build)
+    return source, series.step("5.10", str(tmp_path))
+
+
+def apply(source, names):
+    for name in names:
+        (source.path / name).write_text("first line\nnew line\nlast line\n")
+
+
+def test_a_tree_that_has_the_series_is_refused(tree):
+    apply(tree[0], "ab")
+    with pytest.raises(Error, match=r"already has .* compare a kernel with itself"):
+        builds.pair(*tree, "differs")
+
+
+@pytest.mark.parametrize("names", ["", "a"])
+def test_a_tree_that_has_part_of_the_series_is_named(tree, names, capsys):
+    apply(tree[0], names)
+    assert builds.pair(*tree, "differs").patched.step == tree[1]
+    assert ("already has patch 1 of" in capsys.readouterr().err) == bool(names)
+
+
+def test_identical_kernels_are_refused(tree):
+    with pytest.raises(Error, match="changes nothing that is compiled"):
+        builds.pair(*tree, "same")
+    with pytest.raises(Error, match="baseline has no patch"):
+        builds.pair(tree[0], series.BASELINE, "differs")
+
+
+@pytest.mark.parametrize(
+    ("layout", "changes", "allowed"),
+    [
+        (Layout(), (), {"cover"}),
+        (Layout(), ("append", "replace", "kill holder"), {"cover"}),
+        (Layout(), ("append", "kill cover"), {"cover", "append0"}),
+        (Layout(), ("watch", "delete cover"), {"cover", "watch0"}),
+        (Layout(), ("kill cover", "append"), {"cover", "append1", None}),
+        (Layout(), ("prepend",), {"cover", "prepend0"}),
+        (Layout(), ("prepend", "kill cover"), {"cover", "prepend0", None}),
+        (Layout(cover="never"), ("append",), {None}),
+        (Layout(cover="never"), ("append", "kill cover"), {None, "hidden"}),
+        (
+            Layout(holder="watch", cover="watch"),
+            ("append", "kill cover"),
+            {"cover", "append0", None},
+        ),
+    ],
+)
+def test_a_held_call_may_end_only_as_a_list_walk_could(layout, changes, allowed):
+    assert Race(layout, changes).allowed() == allowed
+
+
+def test_races_fill_and_empty_a_word_at_each_end():
+    chosen = race_cases.races(slow=False)
+    assert set(chosen) < set(race_cases.races(slow=True))
+    for size in (64, 128):
+        assert Race(Layout(size), ("append", "kill cover")) in chosen
+    assert Race(Layout(64, "holder fill cover", "-A"), ("prepend", "kill holder")) in chosen
+    assert Race(Layout(65, "holder fill cover"), ("kill fill", "kill holder")) in chosen
+    assert Race(Layout(), ("watch", "kill cover", "kill holder")) in chosen
+
+
+@pytest.mark.parametrize(
+    ("base", "patched", "cause"),
+    [
+        (("cover", "append0"), ("cover", "append0"), None),
+        (("cover", "append0"), ("cover", "cover"), None),
+        (("cover", "append0"), ("cover", None), "gave no record, not a record with key append0 or"),
+        (("cover", "append0"), ("cover", "cover and cover"), "1 of 2 sequences went wrong"),
+        (("cover", "append0"), ("holder", "append0"), "gave a record with key holder"),
+        (("cover", None), ("cover", None), None),
+        ((None, None), (None, None), "Even the unpatched kernel"),
+    ],
+)
+def test_races_are_judged(base, patched, cause):
+    chosen = [Race(Layout(64)), Race(Layout(64), ("append", "kill cover"))]
+    seen = (
+        {race: races.Seen(len(race.changes), key) for race, key in zip(chosen, keys, strict=True)}
+        for keys in (base, patched)
+    )
+    failure = races.judge(*seen).failure
+    assert cause in failure if cause else failure is None
+
+
+def test_races_in_which_nothing_changed_do_not_pass():
+    seen = {Race(Layout(), ("append", "replace")): races.Seen(1, "cover")}
+    assert "nothing was checked" in races.judge(seen, seen).failure
 
 
 def test_every_scenario_is_there_and_expects_a_record():
@@ -151,11 +324,13 @@ def test_a_rule_file_is_exercised_among_the_fixtures_files():
         ({"unwanted": 1}, "", "no rule in force"),
         ({}, "unreferenced object 0xffff", "1 leaked"),
         ({"failed_allocations": 0}, "", "too short"),
+        ({"rule_changes": 8}, "", "not 9 calls under 9 changes"),
+        ({"made_tree": 8, "recorded_tree": 8}, "", "not 9 calls under 9 changes"),
     ],
 )
 def test_stress_is_judged(change, leaks, cause):
     counts = dict.fromkeys((*stress.ACTIVITIES, "made_tree", "recorded_tree"), 9) | {"unwanted": 0}
-    verdict = stress.judge(counts | change, leaks)
+    verdict = stress.judge(counts | change, leaks, stress.Load("stress", 9, 9, checked=True))
     assert cause in verdict if cause else verdict is None
 
 

@@ -7,30 +7,62 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import cli, kconfig, kernel, series, sources
+from auditperf import cli, kconfig, kernel, proc, series, sources
 from auditperf.guest import programs
-from auditperf.verify import cases, compare, random_cases, runner, stress
+from auditperf.verify import builds, cases, compare, random_cases, runner, stress
 from auditperf.verify.cases import Case
-from auditperf.verify.difference import Pair
 
 pytestmark = pytest.mark.guest
 WRONG = Path(__file__).with_name("wrong")
+NO_GRACE = WRONG.with_name("wrong_in_races") / "no-grace-period"
 
 
 @pytest.fixture(scope="module")
 def baseline():
-    return kernel.build(sources.get("5.10"), series.BASELINE, kconfig.VERIFY)
+    return builds.build(sources.get("5.10"), series.BASELINE, kconfig.VERIFY)
 
 
 @pytest.mark.parametrize("name", ["tuning", "index"])
 def test_a_series_changes_no_record(name, tmp_path):
     out = tmp_path / "summary.json"
     assert cli.main(["verify", "--base", "5.10", "--series", name, "--out", str(out)]) == 0
-    scenarios, random = json.loads(out.read_text())["results"]
+    scenarios, random, races = json.loads(out.read_text())["results"]
     assert scenarios["patched"]["build"] != scenarios["unpatched"]["build"]
     assert set(scenarios["skipped"].values()) == {"io_uring_audit"}
     assert random["rule_sets"] == 500
     assert random["events"] > 1000
+    assert races["required_calls"] > 500
+
+
+def test_a_wrong_kernel_fails(tmp_path, capsys):
+    script = tmp_path / "script"
+    script.write_text("case one\n-a never,exit -S getpid\n-a always,exit -S getpid\ngetpid\n")
+    command = ["verify", "--base", "5.10", "--series", str(WRONG / "never-dropped")]
+    assert cli.main([*command, "--replay", str(script)]) == 1
+    assert re.search(r"^ +\+\d+ SYSCALL .* syscall=39 ", capsys.readouterr().out, re.M)
+
+
+@pytest.mark.parametrize("base", ["5.10", pytest.param("7.3", marks=pytest.mark.long)])
+def test_races_catch_a_free_with_no_grace_period(base, capsys):
+    assert cli.main(["verify", "--base", base, "--series", str(NO_GRACE), "--parts", "races"]) == 1
+    assert re.search("gave no record|reported: .*(BUG|Oops|fault)", capsys.readouterr().out)
+
+
+@pytest.mark.long
+def test_races_catch_the_first_index_series(tmp_path, capsys):
+    """It left a reader in the old index after a rebuild."""
+    archive, old = tmp_path / "old.tar", "13b4638:patches/7.3/index"
+    proc.output(["git", "archive", "-o", archive, old], cwd=Path(__file__).parents[2])
+    proc.output(["tar", "-xf", archive], cwd=tmp_path)
+    assert cli.main(["verify", "--base", "7.3", "--series", str(tmp_path), "--parts", "races"]) == 1
+    assert "[append, kill cover],\ngave no record" in capsys.readouterr().out
+
+
+def test_a_rule_file_of_which_nothing_loads_is_an_error(tmp_path, capsys):
+    rules = tmp_path / "site.rules"
+    rules.write_text("-a always,exit -F arch=b64 -S no_such_call\n")
+    assert cli.main(["verify", "--series", "tuning", "--rules", str(rules), "--parts", "races"])
+    assert "could be loaded" in capsys.readouterr().err
 
 
 HOSTS = """\
@@ -126,8 +158,7 @@ def test_the_benchmark_works_as_a_module(hosts):
 @pytest.mark.parametrize("part", ["scenarios", "random"])
 @pytest.mark.parametrize("name", sorted(path.name for path in WRONG.iterdir()))
 def test_a_wrong_change_is_caught(name, part):
-    steps = (series.BASELINE, series.step("5.10", str(WRONG / name)))
-    pair = Pair(*(kernel.build(sources.get("5.10"), step, kconfig.VERIFY) for step in steps))
+    pair = builds.pair(sources.get("5.10"), series.step("5.10", str(WRONG / name)), kconfig.VERIFY)
     if part == "scenarios":
         tally = compare.compare(pair, [[c for c in cases.scenarios() if not cases.is_slow(c)]])
     else:

@@ -1,7 +1,7 @@
 """Check that a patched kernel emits the same audit records as its base.
 
-By default this runs the scenarios and 500 random rule sets. It exits with 1 on any difference,
-after printing the smallest rules and calls that show it.
+By default this runs the scenarios, 500 random rule sets and the races. It exits with 1 on any
+difference, after printing the smallest rules and calls that show it.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from auditperf import cache, kconfig, options, rulefile, series
 from auditperf.errors import Error
 from auditperf.series import Step
 from auditperf.verify import cases
-from auditperf.verify.plan import PARTS, Plan
+from auditperf.verify.plan import PARTS, USUAL_PARTS, Plan
 
 QUICK_SEEDS = range(100)
 LONG_SEEDS = range(2000)
@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--rules", type=Path, metavar="FILE", help="also compare under this file or rules.d")
     rulefile.add_option(parser)
     add("--parts", type=_parts, metavar="LIST", help=f"some of {','.join(PARTS)}")
-    add("--long", action="store_true", help="every scenario, 10,000 rule sets and stress")
+    add("--long", action="store_true", help="every scenario and race, 10,000 rule sets, and stress")
     add("--seeds", type=_seeds, metavar="FIRST:END", help="each is five rule sets (default: 0:100)")
     add(
         "--stress-seconds",
@@ -67,7 +67,7 @@ def _plan(args: argparse.Namespace) -> Plan:
     replay = cases.parse(args.replay.read_text(errors="replace")) if args.replay else []
     if args.replay and not replay:
         raise Error(f"{args.replay} is not a script: no line begins with 'case '")
-    usual = PARTS if args.long else () if replay else ("scenarios", "random")
+    usual = PARTS if args.long else () if replay else USUAL_PARTS
     return Plan(
         rules=rulefile.given(args.rules, args) if args.rules else None,
         source=options.source(args),

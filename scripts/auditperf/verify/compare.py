@@ -19,6 +19,8 @@ class Tally:
     records: int = 0
     skipped: dict[str, str] = field(default_factory=dict)
     """The feature that each skipped case needs."""
+    unexpected: list[str] = field(default_factory=list)
+    """The cases in which the kernels agree with each other, but not with the script."""
     failure: str | None = None
     difference: Difference | None = None
 
@@ -28,8 +30,11 @@ def _unmet(label: str, report: str) -> str:
     return "\n".join([f"{label} did not emit the expected records:", *lines])
 
 
-def compare(pair: Pair, batches: Iterable[Sequence[Case]]) -> Tally:
-    """Each batch is one boot of each kernel. This stops at the first difference."""
+def compare(pair: Pair, batches: Iterable[Sequence[Case]], spare: int = 0) -> Tally:
+    """Each batch is one boot of each kernel. This stops at the first difference.
+
+    In `spare` cases, both kernels may fail the script's expectations in the same way.
+    """
     tally = Tally()
     for batch in batches:
         base = runner.run(pair.base, batch, keep=True)
@@ -44,6 +49,8 @@ def compare(pair: Pair, batches: Iterable[Sequence[Case]]) -> Tally:
                 tally.failure = f"the records differ in case '{title}'"
                 return tally
             if ours.failed:
+                tally.unexpected.append(title)
+            if len(tally.unexpected) > spare:
                 tally.failure = _unmet("Even the unpatched kernel", base.report)
                 return tally
             if ours.lacks:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache as memoize
 from typing import Any
 
 from auditperf import kernel, series, ui
@@ -9,12 +10,22 @@ from auditperf.kconfig import Profile
 from auditperf.rulefile import RuleSet
 from auditperf.series import Step
 from auditperf.sources import Source
-from auditperf.verify import cases, compare, random_cases, stress, user_rules
+from auditperf.verify import (
+    builds,
+    cases,
+    compare,
+    race_cases,
+    races,
+    random_cases,
+    stress,
+    user_rules,
+)
 from auditperf.verify.cases import Case
 from auditperf.verify.compare import Tally
 from auditperf.verify.difference import Pair
 
-PARTS = ("scenarios", "random", "stress")
+USUAL_PARTS = ("scenarios", "random", "races")
+PARTS = (*USUAL_PARTS, "stress")
 
 
 @dataclass(frozen=True)
@@ -39,9 +50,12 @@ class Plan:
     replay: Sequence[Case] = ()
 
     def run(self, step: Step) -> Iterator[Result]:
+        @memoize
+        def kernels() -> Pair:
+            return builds.pair(self.source, step, self.profile)
+
         def compared(part: str, how: Callable[[Pair], Tally]) -> Result:
-            steps = (series.BASELINE, step)
-            pair = Pair(*(kernel.build(self.source, s, self.profile) for s in steps))
+            pair = kernels()
             with ui.progress(f"{pair.patched.label}: {part}"):
                 tally = how(pair)
             return self._result(part, pair, tally)
@@ -50,14 +64,20 @@ class Plan:
             yield compared("replay", lambda pair: compare.compare(pair, [self.replay]))
         if "scenarios" in self.parts:
             chosen = [case for case in cases.scenarios() if self.slow or not cases.is_slow(case)]
-            yield compared("scenarios", lambda pair: compare.compare(pair, [chosen]))
+            # The user's tree may depart from the known ones in a few places.
+            spare = len(chosen) // 8 if self.source.from_user else 0
+            yield compared("scenarios", lambda pair: compare.compare(pair, [chosen], spare))
         if self.rules:
             yield compared("rule file", self._rule_file)
         if "random" in self.parts:
             boots = random_cases.boots(self.seeds)
             yield compared("random", lambda pair: compare.compare_random(pair, boots))
+        if "races" in self.parts:
+            yield self._races(kernels())
         if "stress" in self.parts:
-            yield self._stress(step)
+            yield self._stress(step, stress.CHECKED)
+            if self.slow:
+                yield self._stress(step, stress.LONG)
 
     def _rule_file(self, pair: Pair) -> Tally:
         assert self.rules
@@ -84,6 +104,11 @@ class Plan:
         if tally.skipped:
             lacking = ", ".join(sorted(set(tally.skipped.values())))
             text += f"; {len(tally.skipped)} skipped for want of {lacking}"
+        if tally.unexpected:
+            data["unexpected"] = tally.unexpected
+            text += f"; on both kernels, not as expected: {'; '.join(tally.unexpected)}"
+        if not (tally.events or tally.failure):
+            ui.warn(f"{part}: neither kernel recorded a call, so little was compared")
         failure = tally.failure
         if tally.difference:
             found = pair.reduce(tally.difference)
@@ -91,21 +116,37 @@ class Plan:
             failure = f"{found.describe()}\nTo run it again, add: --replay {found.save()}"
         return Result(part, text, failure, data)
 
-    def _stress(self, step: Step) -> Result:
+    def _races(self, pair: Pair) -> Result:
+        with ui.progress(f"{pair.patched.label}: races"):
+            tally = races.compare(pair, race_cases.races(slow=self.slow))
+        text = (
+            f"{tally.sequences:,} sequences, {tally.changes:,} changes under a held reader; "
+            f"all {tally.required:,} calls that had to be recorded were"
+        )
+        data = {
+            "unpatched": pair.base.describe(),
+            "patched": pair.patched.describe(),
+            "sequences": tally.sequences,
+            "rule_changes": tally.changes,
+            "required_calls": tally.required,
+        }
+        return Result("races", text, tally.failure, data)
+
+    def _stress(self, step: Step, load: stress.Load) -> Result:
         def attempt(which: Step) -> tuple[kernel.Kernel, stress.Stress]:
             built = kernel.build(self.source, which, self.stress_profile)
-            with ui.progress(f"{built.label}: stress"):
-                return built, stress.run(built, self.stress_seconds)
+            with ui.progress(f"{built.label}: {load.part}"):
+                return built, stress.run(built, self.stress_seconds, load)
 
         built, outcome = attempt(step)
         failure, counts = outcome.failure, outcome.counts
         if failure and step.patches:
             stock = attempt(series.BASELINE)[1].failure
             failure += f"\nThe unpatched kernel {f'fails too: {stock}' if stock else 'passes.'}"
-        calls = sum(count for name, count in counts.items() if name.startswith("made_"))
         activity = ", ".join(
             f"{counts.get(name, 0):,} {name.replace('_', ' ')}" for name in stress.ACTIVITIES
         )
-        text = f"all {calls:,} calls recorded through {activity}; no splat or leak"
+        text = f"all {stress.calls(counts):,} calls recorded through {activity}; no splat"
+        text += " or leak" if load.checked else ""
         data = {"patched": built.describe(), "seconds": self.stress_seconds, "cpus": stress.CPUS}
-        return Result("stress", text, failure, data | counts)
+        return Result(load.part, text, failure, data | counts)

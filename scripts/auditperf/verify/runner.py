@@ -1,10 +1,11 @@
 """Runs cases in a guest with an enforcing SELinux policy."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
+from typing import TypeVar
 
 from auditperf import cache, proc
 from auditperf.errors import Error
@@ -16,20 +17,21 @@ from auditperf.verify import cases, transcript
 from auditperf.verify.cases import SELFTEST, Case
 from auditperf.verify.transcript import Transcript
 
+_T = TypeVar("_T")
 MACHINE = Qemu("tcg")
 LOAD_POLICY = """\
 mount -t selinuxfs selinuxfs /sys/fs/selinux || exit
 dd if=/policy of=/sys/fs/selinux/load bs=1M 2>/dev/null || exit
 echo 1 >/sys/fs/selinux/enforce
 """
-_CMDLINE = (
-    "norandmaps",
-    "rcupdate.rcu_expedited=1",
-    # Throttling would let the daemon run while the worker is between two calls.
-    "sysctl.kernel.sched_rt_runtime_us=-1",
-    "sysctl.kernel.pid_max=32768",
-    "mitigations=off",
-)
+CMDLINE = ("norandmaps", "rcupdate.rcu_expedited=1", "mitigations=off")
+PREPARE = f"""\
+# Throttling would let the daemon run while the worker is between two calls.
+echo -1 >/proc/sys/kernel/sched_rt_runtime_us || exit
+echo 32768 >/proc/sys/kernel/pid_max || exit
+# Some distributions turn io_uring off.
+[ ! -e /proc/sys/kernel/io_uring_disabled ] || echo 0 >/proc/sys/kernel/io_uring_disabled
+{LOAD_POLICY}"""
 _SCRIPT = (
     "audit_records --disposable --slow --policy /policy --transcript /out/transcript /script\n"
 )
@@ -39,6 +41,13 @@ _SCRIPT = (
 def program() -> Path:
     """Static, so that its addresses are fixed and a 32-bit call can take them."""
     return programs.compile_c("audit_records", sorted(SELFTEST.glob("*.[ch]")), ["-static"])
+
+
+def helper(main: Path, *more: str) -> Path:
+    """A guest program that takes its rules and netlink, and `more`, from the kselftest."""
+    shared = ("records.h", "netlink.c", "rule.c", "names.c", "util.c", *more)
+    files = [main, *(SELFTEST / name for name in shared)]
+    return programs.compile_c(f"audit_{main.stem}", files, [f"-I{SELFTEST}"])
 
 
 @memoize
@@ -65,8 +74,8 @@ def job(kernel: Kernel, batch: Sequence[Case]) -> Job:
     if (module := kernel.path / "audit_benchmark.ko").exists():
         files["/audit_benchmark.ko"] = module
     # A failed expectation is a result. Any other failure writes to stderr.
-    script = f"{LOAD_POLICY}{_SCRIPT}! test -s /out/stderr\n"
-    return Job(script, files, [program()], _CMDLINE, memory_mb=512, timeout=900)
+    script = f"{PREPARE}{_SCRIPT}! test -s /out/stderr\n"
+    return Job(script, files, [program()], CMDLINE, memory_mb=512, timeout=900)
 
 
 def _read(outcome: Outcome, batch: Sequence[Case]) -> Run:
@@ -78,10 +87,24 @@ def _read(outcome: Outcome, batch: Sequence[Case]) -> Run:
     return Run(transcripts, outcome.read(), outcome.path)
 
 
+def kept(kernel: Kernel, job: Job, read: Callable[[Outcome], _T]) -> _T:
+    """What `read` makes of a cached boot. If it cannot be read, the guest boots again."""
+    outcome = MACHINE.cached(kernel, job)
+    try:
+        return read(outcome)
+    except (Error, OSError, ValueError):
+        shutil.rmtree(outcome.path)
+    outcome = MACHINE.cached(kernel, job)
+    try:
+        return read(outcome)
+    except (OSError, ValueError) as failure:
+        raise Error(f"cannot read what {kernel.label} wrote: {failure}", outcome.out) from None
+
+
 def run(kernel: Kernel, batch: Sequence[Case], *, keep: bool = False) -> Run:
     """Run `batch` in one boot. With `keep`, a later call may reuse the result."""
     if keep:
-        return _read(MACHINE.cached(kernel, job(kernel, batch)), batch)
+        return kept(kernel, job(kernel, batch), lambda outcome: _read(outcome, batch))
     outcome = MACHINE.run(kernel, job(kernel, batch))
     result = _read(outcome, batch)
     shutil.rmtree(outcome.path)

@@ -18,7 +18,10 @@
 /* kmemleak's own allocations count too. */
 #define MOST_ALLOCATIONS 24
 #define FEWEST_TURNS	3
-#define FEWEST_CALLS	50
+/* The changers keep in step with the callers. These are in rule changes. */
+#define REMOVAL_EVERY	25
+#define RELOAD_EVERY	50
+#define NAP_US		20000
 #define END_MARKER	"stress: end"
 
 /* As an argument, this marks a call that no rule may record. */
@@ -56,6 +59,7 @@ static struct {
 	int stop;
 } *shared;
 
+static long seconds, fewest_calls, fewest_changes;
 static int control, fail_nth, reload_lock;
 static char *policy;
 static size_t policy_size;
@@ -68,6 +72,25 @@ static void count(long *counter)
 static bool running(void)
 {
 	return !__atomic_load_n(&shared->stop, __ATOMIC_RELAXED);
+}
+
+static long calls_made(void)
+{
+	long calls = 0;
+
+	for (int key = 0; key < KEYS; key++)
+		calls += __atomic_load_n(&shared->made[key], __ATOMIC_RELAXED);
+	return calls;
+}
+
+/*
+ * Sleep until the calls have earned so many rule changes. A change costs far
+ * more than a call, and would otherwise leave the callers little of the CPUs.
+ */
+static void pace(long changes)
+{
+	while (running() && calls_made() * fewest_changes < changes * fewest_calls)
+		usleep(NAP_US);
 }
 
 /* Make this task's nth allocation from now fail, or with 0, none. */
@@ -151,16 +174,16 @@ static void caller(void)
 		syscall(SYS_readlink, "missing", &byte, 1);
 		for (int key = PLAIN; key <= FAILED; key++)
 			count(&shared->made[key]);
-		/* These are cheap, so the filter is running for much of the time. */
-		for (int i = 0; i < 20; i++)
-			syscall(SYS_getpid, QUIET);
-		syscall(SYS_access, "tree/missing", F_OK);
+		syscall(SYS_getpid, QUIET);
+		if (rand() % 8 == 0)
+			syscall(SYS_access, "tree/missing", F_OK);
 	}
 }
 
-/* The callers spend their time logging. This is nearly always inside the filter. */
+/* The callers spend their time logging. This is nearly always inside the filter, preempted. */
 static void walker(void)
 {
+	check(nice(5), "nice");
 	while (running())
 		syscall(SYS_gettid, QUIET, 0, 0, 0);
 }
@@ -195,13 +218,16 @@ static void churner(void)
 		int size = SLOTS / 2 + rand() % (SLOTS / 2), loaded;
 
 		for (loaded = 0; loaded < size && running(); loaded++) {
+			pace(shared->changes);
 			toggle(true, rand() % 2 ? 'a' : 'A', loaded);
 			if (loaded % 16 == 0)
 				fresh_rule();
 		}
 		/* 211 is a prime above SLOTS, so this visits each slot, out of order. */
-		for (int i = 0; i < loaded; i++)
+		for (int i = 0; i < loaded; i++) {
+			pace(shared->changes);
 			unload(i * 211 % loaded);
+		}
 		count(&shared->cycles);
 	}
 }
@@ -211,6 +237,7 @@ static void remover(void)
 	while (running()) {
 		bool armed;
 
+		pace(shared->removals * REMOVAL_EVERY);
 		check(mkdir("gone", 0755), "mkdir");
 		change(true, "-a always,exit -F a3=0x5eed -F dir=gone");
 		change(true, "-A never,exit -F a3=0x5eed -F dir=gone -F subj_type=kernel_t");
@@ -236,7 +263,7 @@ static void reloader(void)
 		must(write_file("/sys/fs/selinux/load", policy, policy_size), "reloading");
 		flock(reload_lock, LOCK_UN);
 		count(&shared->reloads);
-		usleep(500000);
+		pace(shared->reloads * RELOAD_EVERY);
 	}
 }
 
@@ -295,8 +322,6 @@ static bool all_succeed(void)
 	return good;
 }
 
-static int seconds;
-
 /* The first rule may set up tables, so fail each of its allocations in turn. */
 static void failing_first_rule(void)
 {
@@ -315,12 +340,17 @@ static void await_enough(void)
 
 	sleep(seconds);
 	while (!shared->cycles || shared->removals < FEWEST_TURNS ||
-	       shared->reloads < FEWEST_TURNS || shared->made[PLAIN] < FEWEST_CALLS) {
+	       shared->reloads < FEWEST_TURNS || calls_made() < fewest_calls ||
+	       shared->changes < fewest_changes) {
 		if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) || ended.si_pid)
 			return;
 		sleep(1);
 	}
 }
+
+/* Leaves one record for each call, of up to six. */
+static const char exclusion[] = "never,exclude -F msgtype!=SYSCALL -F msgtype!=USER";
+static bool brief;
 
 static void director(void)
 {
@@ -328,6 +358,8 @@ static void director(void)
 	bool good;
 
 	failing_first_rule();
+	if (brief)
+		must(change(false, "-a %s", exclusion), exclusion);
 	for (size_t i = 0; i < ARRAY_SIZE(lasting); i++)
 		must(change(false, "-a %s", lasting[i]), lasting[i]);
 	for (int i = 0; i < CALLERS; i++)
@@ -339,7 +371,7 @@ static void director(void)
 	await_enough();
 	shared->stop = true;
 	good = all_succeed();
-	left = audit_each_rule(control, delete_rule);
+	left = audit_each_rule(control, delete_rule) - brief;
 	if (good && left != ARRAY_SIZE(lasting))
 		die("%zu rules were left, not %zu", left, ARRAY_SIZE(lasting));
 	if (good)
@@ -364,9 +396,15 @@ static long collect(int records, long recorded[KEYS])
 	long unwanted = 0;
 
 	for (;;) {
-		long size = check(recv(records, &message, sizeof(message) - 1, 0), "record");
+		long size = recv(records, &message, sizeof(message) - 1, MSG_DONTWAIT);
 		const char *key;
 
+		/* Waking for each record would cost more than the record. */
+		if (size < 0 && errno == EAGAIN) {
+			usleep(NAP_US);
+			continue;
+		}
+		check(size, "record");
 		message.text[size - NLMSG_HDRLEN] = '\0';
 		if (message.header.nlmsg_type == AUDIT_USER && strstr(message.text, END_MARKER))
 			return unwanted;
@@ -390,10 +428,15 @@ int main(int argc, char **argv)
 	long recorded[KEYS] = { }, unwanted;
 	int records;
 
-	if (argc != 3)
-		die("usage: audit_stress SECONDS POLICY");
-	seconds = atoi(argv[1]);
-	policy = read_file(argv[2], &policy_size);
+	if (argc != 7)
+		die("usage: audit_stress SECONDS CALLS CHANGES brief|full POLICY KAUDITD_PID");
+	seconds = atol(argv[1]);
+	fewest_calls = atol(argv[2]);
+	fewest_changes = atol(argv[3]);
+	brief = !strcmp(argv[4], "brief");
+	policy = read_file(argv[5], &policy_size);
+	/* Nor may kauditd preempt a caller for each record. */
+	check(sched_setscheduler(atoi(argv[6]), SCHED_BATCH, &(struct sched_param){ }), "kauditd");
 	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
 		      -1, 0);
 	check(chdir(ROOT), ROOT);

@@ -5,22 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from auditperf.errors import Error
-from auditperf.guest import programs
 from auditperf.guest.job import Job
 from auditperf.kernel import Kernel
 from auditperf.verify import runner
-from auditperf.verify.cases import SELFTEST
 
 CPUS = 2
 _SCRIPT = """\
 echo N >/sys/kernel/debug/failslab/ignore-gfp-wait || exit
 echo 0 >/sys/kernel/debug/failslab/verbose
-echo scan=off >/sys/kernel/debug/kmemleak || exit
 mkdir /run/audit_records
 mount -t tmpfs fixture /run/audit_records
-audit_stress {seconds} /policy || exit
+audit_stress {arguments} /policy "$(pidof kauditd)" || exit
 umount /run/audit_records
-grep -q 'debug_locks: *1' /proc/lockdep_stats || {{ echo lockdep turned itself off >&2; exit 1; }}
+"""
+_BEFORE_CHECKS = "echo scan=off >/sys/kernel/debug/kmemleak || exit\n"
+_CHECKS = """\
+grep -q 'debug_locks: *1' /proc/lockdep_stats || { echo lockdep turned itself off >&2; exit 1; }
 # A scan takes a lock for each object, and checking those is slow.
 echo 0 >/sys/module/lockdep/parameters/prove_locking
 # kmemleak reports only what is five seconds old and unchanged between two scans.
@@ -33,18 +33,35 @@ ACTIVITIES = ("rule_changes", "directories_removed", "policy_reloads", "failed_a
 
 
 @dataclass(frozen=True)
+class Load:
+    """The least that a run does. It goes on until it has."""
+
+    part: str
+    calls: int
+    changes: int
+    checked: bool
+    """With lockdep's proofs, kmemleak and whole events. Otherwise only KASAN watches."""
+
+
+CHECKED = Load("stress", 2_000, 500, checked=True)
+LONG = Load("long stress", 200_000, 5_000, checked=False)
+
+
+@dataclass(frozen=True)
 class Stress:
     counts: dict[str, int]
     failure: str | None
 
 
 def program() -> Path:
-    shared = [SELFTEST / name for name in ("records.h", "netlink.c", "rule.c", "names.c", "util.c")]
-    files = [Path(__file__).with_name("stress.c"), *shared]
-    return programs.compile_c("audit_stress", files, [f"-I{SELFTEST}"])
+    return runner.helper(Path(__file__).with_name("stress.c"))
 
 
-def judge(counts: dict[str, int], leaks: str) -> str | None:
+def calls(counts: dict[str, int]) -> int:
+    return sum(count for name, count in counts.items() if name.startswith("made_"))
+
+
+def judge(counts: dict[str, int], leaks: str, load: Load = CHECKED) -> str | None:
     keys = [name.removeprefix("made_") for name in counts if name.startswith("made_")]
     for key in keys:
         made, recorded = counts[f"made_{key}"], counts[f"recorded_{key}"]
@@ -56,12 +73,16 @@ def judge(counts: dict[str, int], leaks: str) -> str | None:
         return f"kmemleak found {leaks.count('unreferenced object')} leaked objects"
     if idle := [name for name in (*ACTIVITIES, *(f"made_{k}" for k in keys)) if not counts[name]]:
         return f"the run was too short to prove anything: {idle[0]} is 0"
+    if calls(counts) < load.calls or counts["rule_changes"] < load.changes:
+        return f"the run was too short: not {load.calls:,} calls under {load.changes:,} changes"
     return None
 
 
-def run(kernel: Kernel, seconds: int) -> Stress:
+def run(kernel: Kernel, seconds: int, load: Load = CHECKED) -> Stress:
+    records = "full" if load.checked else "brief"
+    script = _SCRIPT.format(arguments=f"{seconds} {load.calls} {load.changes} {records}")
     job = Job(
-        runner.LOAD_POLICY + _SCRIPT.format(seconds=seconds),
+        runner.LOAD_POLICY + (_BEFORE_CHECKS + script + _CHECKS if load.checked else script),
         {"/policy": runner.policy()},
         [program()],
         cmdline=(
@@ -70,17 +91,18 @@ def run(kernel: Kernel, seconds: int) -> Stress:
             "rcupdate.rcu_cpu_stall_suppress=1",
             # Marks the slab of struct audit_entry for failslab's cache-filter.
             "slub_debug=A,kmalloc-512",
+            *(() if load.checked else ("kmemleak=off", "lockdep.prove_locking=0")),
         ),
         cpus=CPUS,
         memory_mb=384,
-        timeout=seconds + 1800,
+        timeout=seconds + 1800 + load.calls / 50,
     )
     try:
         outcome = runner.MACHINE.run(kernel, job)
     except Error as failure:
         return Stress({}, str(failure))
     counts = {name: int(value) for name, value in map(str.split, outcome.read().splitlines())}
-    if cause := judge(counts, outcome.read("leaks")):
+    if cause := judge(counts, outcome.read("leaks") if load.checked else "", load):
         return Stress(counts, f"{cause}\nlog: {outcome.out}")
     shutil.rmtree(outcome.path)
     return Stress(counts, None)

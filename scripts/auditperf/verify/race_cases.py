@@ -1,0 +1,139 @@
+"""Rules among which a reader is held, the changes made meanwhile, and what may come of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+Verdict = str | None
+"""The key with which the reader's call is recorded, or None if it is not."""
+
+ADDITIONS = ("append", "prepend", "watch")
+REMOVALS = tuple(f"{how} {what}" for how in ("delete", "kill") for what in ("cover", "holder"))
+CHANGES = (*ADDITIONS, *REMOVALS, "kill fill", "replace")
+SIZES = (63, 64, 65, 127, 128, 129)
+ORDERS = ("holder cover fill", "holder fill cover", "fill holder cover")
+
+# A policy reload replaces the rules that have a label.
+_LABEL = "-F subj_type=kernel_t"
+# audit_hold.c stops at the first of these, which is true. The second is false. If the rule is
+# freed and zeroed between the two, it has no more fields, and matches as "never".
+_HOLD = "-F a3!=0x401d401d -F a2=1"
+# Each kind of rule: its action, its fields, and what makes the kernel remove it.
+_HOLDERS = {
+    "dir": ("always", f"-F dir=holder {_LABEL} {_HOLD}", "rmdir holder"),
+    "watch": ("always", f"-F path=watch0/file {_LABEL} {_HOLD}", "move watch0 gone0"),
+}
+_COVERS = {
+    "dir": ("always", f"-F dir=holder/cover {_LABEL}", "rmdir cover"),
+    "never": ("never", f"-F dir=holder/cover {_LABEL}", "rmdir cover"),
+    "watch": ("always", f"-F path=watch1/file {_LABEL}", "move watch1 gone1"),
+    # With a label, a stock kernel's reload would free its mark under the reader.
+    "exe": ("always", "-F exe!=exe/other", "rmdir exe"),
+}
+
+
+def _rule(action: str, fields: str, key: str) -> str:
+    return " ".join(f"{action},exit -S access {fields} -F key={key}".split())
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The reader stops in the holder, which fails. The cover, further on, matches its call."""
+
+    size: int = 2
+    """The number of rules. The others are the fill, which is for another syscall."""
+    order: str = ORDERS[0]
+    verb: str = "-a"
+    holder: str = "dir"
+    cover: str = "dir"
+
+    def kind(self, name: str) -> tuple[str, str, str]:
+        return _HOLDERS[self.holder] if name == "holder" else _COVERS[self.cover]
+
+    def rule(self, name: str) -> str:
+        return _rule(*self.kind(name)[:2], name)
+
+    def lines(self) -> Iterator[str]:
+        for name in self.order.split()[:: 1 if self.verb == "-a" else -1]:
+            if name != "fill":
+                yield f"{self.verb} {self.rule(name)}"
+            elif self.size > 2:
+                yield f"fill {self.size - 2} {self.verb} always,exit -S swapoff -F dir=fill -F a0=1"
+        if self.cover == "never":
+            yield f"-a {_rule('always', '', 'hidden')}"
+
+
+@dataclass(frozen=True)
+class Race:
+    layout: Layout
+    changes: tuple[str, ...] = ()
+
+    def lines(self) -> list[str]:
+        return [*self.layout.lines(), "hold", *map(self._line, range(len(self.changes)))]
+
+    def _line(self, at: int) -> str:
+        verb, _, name = self.changes[at].partition(" ")
+        if verb in ADDITIONS:
+            fields = "-F path=watch2/file" if verb == "watch" else ""
+            return f"-{'A' if verb == 'prepend' else 'a'} {_rule('always', fields, f'{verb}{at}')}"
+        if verb == "delete":
+            return f"-d {self.layout.rule(name)}"
+        if verb == "kill":
+            return "rmdir fill" if name == "fill" else self.layout.kind(name)[2]
+        return verb
+
+    def _states(self) -> list[list[str]]:
+        """The keys of the rules that match the call, by priority, at each instant."""
+        states = [["cover", "hidden"] if self.layout.cover == "never" else ["cover"]]
+        for at, change in enumerate(self.changes):
+            keys = [key for key in states[-1] if key != change.partition(" ")[2]]
+            if change in ADDITIONS:
+                keys.insert(0 if change == "prepend" else len(keys), f"{change}{at}")
+            states.append(keys)
+        return states
+
+    def allowed(self) -> set[Verdict]:
+        """What a walk of an RCU list can give.
+
+        That is any rule that no lasting one outranks. It is no rule only if, at some instant,
+        there was none ahead of the reader.
+        """
+        states = self._states()
+        lasting = set(states[0]).intersection(*states)
+        found: set[Verdict] = {
+            key for keys in states for at, key in enumerate(keys) if not lasting & set(keys[:at])
+        }
+        # Watches are tried after the exit list.
+        behind = ("prepend", "append") if self.layout.holder == "watch" else ("prepend",)
+        if any(all(key.startswith(behind) for key in keys) for keys in states):
+            found.add(None)
+        return {None if key == "cover" and self.layout.cover == "never" else key for key in found}
+
+
+def _races(layout: Layout, length: int) -> Iterator[Race]:
+    """Each sequence of up to `length` changes that removes nothing twice."""
+    changes = [change for change in CHANGES if layout.size > 2 or change != "kill fill"]
+    for count in range(length + 1):
+        for sequence in product(changes, repeat=count):
+            removed = [change.split()[1] for change in sequence if " " in change]
+            if len(removed) == len(set(removed)):
+                yield Race(layout, sequence)
+
+
+def races(*, slow: bool) -> list[Race]:
+    others = [Layout(cover=kind) for kind in _COVERS if kind != "dir"]
+    others.append(Layout(holder="watch", cover="watch"))
+    if slow:
+        large = [Layout(*choice) for choice in product(SIZES, ORDERS, ("-a", "-A"))]
+    else:
+        large = [
+            *(Layout(size) for size in (63, 64, 128)),
+            *(Layout(size, ORDERS[1], verb) for size in (64, 65) for verb in ("-a", "-A")),
+            Layout(65, ORDERS[2]),
+            Layout(129, ORDERS[1]),
+        ]
+    return [
+        *_races(Layout(), 3),
+        *(race for layout in others for race in _races(layout, 3 if slow else 2)),
+        *(race for layout in large for race in _races(layout, 2)),
+    ]

@@ -18,6 +18,7 @@ from auditperf.bench.samples import BASELINE, CONTROL, Result, RuleFile, Sample
 from auditperf.bench.suites import Plan
 from auditperf.errors import Error
 from auditperf.kernel import Kernel
+from auditperf.rulefile import guesses
 
 DEFAULT_BOOTS = 20
 
@@ -47,6 +48,8 @@ def collect(
     machine = host.describe()
     if any(not method.module for method in methods):
         machine["qemu"] = proc.output(["qemu-system-x86_64", "--version"]).splitlines()[0]
+    rule_sets = [boot.rules for boot in plan.boots if boot.rules]
+    assumed = (f"Assumed: {guess.text}." for rules in rule_sets for guess in guesses.made(rules))
     return Result(
         plan.suite,
         builder.source.base,
@@ -54,7 +57,7 @@ def collect(
         machine,
         list(kernels.values()),
         lineup.describe(),
-        list(lineup.notes),
+        list(dict.fromkeys([*lineup.notes, *assumed])),
         list(run.rule_files.values()),
         run.samples,
     )

@@ -135,7 +135,8 @@ def crowded(rules: RuleSet) -> RuleSet:
     directories = [f"/crowd/directories/{number}/" for number in range(WATCHES)]
     text = "".join(f"-w {path} -p wa -k crowd\n" for path in files + directories)
     lines = rules.lines + rulefile.from_text("added watches", text).lines
-    return replace(rules, name=rules.name + CROWDED, lines=lines, missing=frozenset(files[::2]))
+    missing = rules.missing | frozenset(files[::2])
+    return replace(rules, name=rules.name + CROWDED, lines=lines, missing=missing)
 
 
 SUITES: dict[str, Callable[[Choices], Plan]] = {

@@ -53,7 +53,7 @@ def test_a_sparse_that_cannot_read_the_tree_is_a_failure(tmp_path, monkeypatch):
 
 
 @pytest.mark.guest
-@pytest.mark.parametrize("base", ["5.10", "7.3", pytest.param("6.12", marks=pytest.mark.long)])
+@pytest.mark.parametrize("base", sources.bases())
 def test_every_series_round_trips(base, tmp_path):
     for name in series.names(base):
         chosen, tree = series.load(base, name), tmp_path / name

@@ -13,7 +13,7 @@ from auditperf.trees.compiling import MODULE_OBJECT, Compilation
 from auditperf.trees.findings import Finding
 
 # The config that leaves the least audit code out.
-_PROFILE = replace(kconfig.VERIFY, name="check")
+PROFILE = replace(kconfig.VERIFY, name="check")
 
 
 def style(source: Source, chosen: Series) -> Iterator[Finding]:
@@ -24,7 +24,7 @@ def style(source: Source, chosen: Series) -> Iterator[Finding]:
 
 
 def warnings(source: Source, chosen: Series, sparse: str | None) -> Iterator[Finding]:
-    label, compilation = "W=1", Compilation(source, _PROFILE, ["W=1"])
+    label, compilation = "W=1", Compilation(source, PROFILE, ["W=1"])
     if sparse:
         if not (path := shutil.which(sparse)):
             raise Error(f"there is no program {sparse}; install sparse, or give --no-sparse")

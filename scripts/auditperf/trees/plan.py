@@ -145,7 +145,7 @@ def _tolerant(tree: Path, patches: Sequence[Patch], exact: bool) -> list[Change]
             continue
         fit, (hunk, *others) = fitting.fit(files, forms[patch], Mode(exact)), forms[patch][0].hunks
         if (
-            fit.problems
+            (fit.problems or fit.borrowed)
             and not others
             and placing.has_reshaped(hunk, fitting.text(files, hunk.file))
         ):

@@ -300,6 +300,7 @@ class _Placer:
     def _insert(self) -> Splice:
         source, edit, new = self.source, self.edit, words(self.edit.added)
         (above, tells_above), (below, tells_below) = self._gaps(self.above), self._gaps(self.below)
+        side: Sequence[Line]
         if len(both := above & below) == 1 and (tells_above or tells_below):
             gap, side = min(both), self.below
         elif self.mode.undoing and (self.scope or (self.above and self.below)):

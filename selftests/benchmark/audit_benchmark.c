@@ -25,6 +25,11 @@
 
 #include "audit.h"
 
+/* Before Linux 5.5, io_uring has only kernel threads. */
+#ifndef PF_IO_WORKER
+#define PF_IO_WORKER	0
+#endif
+
 #define MAX_LOOPS	1000000
 #define CHUNK_LOOPS	10000U
 #define MAX_RUNS	1000

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from auditperf import cache, proc, rulefile, ui
+from auditperf import cache, rulefile, ui
 from auditperf.bench import blame, host
 from auditperf.bench.lineup import Builder, Lineup
 from auditperf.bench.methods import Method
@@ -17,6 +17,7 @@ from auditperf.bench.probes import Boot, finished
 from auditperf.bench.samples import BASELINE, CONTROL, Result, RuleFile, Sample
 from auditperf.bench.suites import Plan
 from auditperf.errors import Error
+from auditperf.guest import qemu
 from auditperf.kernel import Kernel
 from auditperf.rulefile import guesses
 
@@ -47,7 +48,7 @@ def collect(
                 run.time(method, built, boots)
     machine = host.describe()
     if any(not method.module for method in methods):
-        machine["qemu"] = proc.output(["qemu-system-x86_64", "--version"]).splitlines()[0]
+        machine["qemu"] = qemu.version()
     rule_sets = [boot.rules for boot in plan.boots if boot.rules]
     assumed = (f"Assumed: {guess.text}." for rules in rule_sets for guess in guesses.made(rules))
     return Result(

@@ -9,7 +9,9 @@ import pytest
 
 from auditperf import cli, kernel, series, sources
 from auditperf.errors import Error
+from auditperf.guest import initramfs
 from auditperf.guest.job import Outcome
+from auditperf.guest.machine import Machine
 from auditperf.verify import (
     builds,
     cases,
@@ -109,23 +111,28 @@ def test_both_kernels_may_depart_from_only_so_many_expectations(monkeypatch):
     assert two_kernels(monkeypatch, [EVENT], [odd], spare=1).difference
 
 
-@pytest.mark.parametrize("damage", [None, b"", b"case one\nfixture 0 14\n"])
+@pytest.mark.parametrize("damage", [None, b"", EVENT])
 def test_a_damaged_boot_is_made_again(damage, tmp_path, monkeypatch):
-    outcome = Outcome(tmp_path / "kept")
-    outcome.out.mkdir(parents=True)
-    if damage is not None:
-        (outcome.out / "transcript").write_bytes(damage)
+    class Guest(Machine):
+        command = script = lambda *_: ""
 
-    def cached(kernel, job):
-        if not outcome.path.exists():
+        def run(self, kernel, job):
+            outcome = Outcome(tmp_path / "boot")
             outcome.out.mkdir(parents=True)
             (outcome.out / "transcript").write_bytes(EVENT * 2)
             (outcome.out / "stdout").touch()
-        return outcome
+            return outcome
 
-    monkeypatch.setattr(runner, "MACHINE", SimpleNamespace(cached=cached))
+    monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
+    monkeypatch.setattr(initramfs, "contents", lambda job: {})
+    monkeypatch.setattr(runner, "MACHINE", Guest())
     monkeypatch.setattr(runner, "job", lambda kernel, batch: None)
-    assert runner.run(None, [Case("one", ())] * 2, keep=True).transcripts == [one(EVENT)] * 2
+    arguments = SimpleNamespace(id="kernel"), [Case("one", ())] * 2
+    transcript = runner.run(*arguments, keep=True).path / "out/transcript"
+    transcript.unlink()
+    if damage is not None:
+        transcript.write_bytes(damage)
+    assert runner.run(*arguments, keep=True).transcripts == [one(EVENT)] * 2
 
 
 @pytest.fixture

@@ -26,8 +26,6 @@ static struct task_struct *armed;
 static DECLARE_COMPLETION(arrived);
 static bool holding;
 
-int audit_hold_comparator(u32 left, u32 op, u32 right);
-
 static void hold(void)
 {
 	WRITE_ONCE(armed, NULL);

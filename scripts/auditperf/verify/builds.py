@@ -16,6 +16,7 @@ from auditperf.verify.difference import Pair
 _KBUILD = """\
 include $(srctree)/kernel/Makefile
 obj-y += audit_hold.o
+CFLAGS_audit_hold.o += -Wno-missing-prototypes -Wno-missing-declarations
 CFLAGS_auditsc.o += -Daudit_comparator=audit_hold_comparator
 """
 

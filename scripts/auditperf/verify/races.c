@@ -74,7 +74,7 @@ static void change(char *line)
 	} else if (take_word(&line, "replace")) {
 		command("u");
 	} else {
-		die("unknown change '%s'", line);
+		die("cannot do '%s'", line);
 	}
 }
 

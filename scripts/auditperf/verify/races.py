@@ -41,15 +41,11 @@ def run(kernel: Kernel, races: Sequence[Race]) -> dict[Race, Seen]:
         cpus=2,
         timeout=300 + len(races),
     )
-
-    def read(text: str) -> dict[Race, Seen]:
-        rows = [line.replace('"', "").split() for line in text.splitlines()]
-        return {
-            race: Seen(int(count), " and ".join(keys) or None)
-            for race, (count, *keys) in zip(races, rows, strict=True)
-        }
-
-    return runner.kept(kernel, job, lambda outcome: read(outcome.read()))
+    lines = runner.MACHINE.cached(kernel, job).read().replace('"', "").splitlines()
+    return {
+        race: Seen(int(count), " and ".join(keys) or None)
+        for race, (count, *keys) in zip(races, map(str.split, lines), strict=True)
+    }
 
 
 def _said(verdict: Verdict) -> str:

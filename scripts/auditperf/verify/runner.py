@@ -1,11 +1,10 @@
 """Runs cases in a guest with an enforcing SELinux policy."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
-from typing import TypeVar
 
 from auditperf import cache, proc
 from auditperf.errors import Error
@@ -17,7 +16,6 @@ from auditperf.verify import cases, transcript
 from auditperf.verify.cases import SELFTEST, Case
 from auditperf.verify.transcript import Transcript
 
-_T = TypeVar("_T")
 MACHINE = Qemu("tcg")
 LOAD_POLICY = """\
 mount -t selinuxfs selinuxfs /sys/fs/selinux || exit
@@ -87,24 +85,10 @@ def _read(outcome: Outcome, batch: Sequence[Case]) -> Run:
     return Run(transcripts, outcome.read(), outcome.path)
 
 
-def kept(kernel: Kernel, job: Job, read: Callable[[Outcome], _T]) -> _T:
-    """What `read` makes of a cached boot. If it cannot be read, the guest boots again."""
-    outcome = MACHINE.cached(kernel, job)
-    try:
-        return read(outcome)
-    except (Error, OSError, ValueError):
-        shutil.rmtree(outcome.path)
-    outcome = MACHINE.cached(kernel, job)
-    try:
-        return read(outcome)
-    except (OSError, ValueError) as failure:
-        raise Error(f"cannot read what {kernel.label} wrote: {failure}", outcome.out) from None
-
-
 def run(kernel: Kernel, batch: Sequence[Case], *, keep: bool = False) -> Run:
     """Run `batch` in one boot. With `keep`, a later call may reuse the result."""
     if keep:
-        return kept(kernel, job(kernel, batch), lambda outcome: _read(outcome, batch))
+        return _read(MACHINE.cached(kernel, job(kernel, batch)), batch)
     outcome = MACHINE.run(kernel, job(kernel, batch))
     result = _read(outcome, batch)
     shutil.rmtree(outcome.path)

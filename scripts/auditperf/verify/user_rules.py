@@ -7,9 +7,9 @@ from random import Random
 
 from auditperf import rulefile, ui
 from auditperf.errors import Error
-from auditperf.guest.job import Job, Outcome
+from auditperf.guest.job import Job
 from auditperf.kernel import Kernel
-from auditperf.rulefile import Loaded, RuleSet
+from auditperf.rulefile import RuleSet
 from auditperf.verify import random_calls, runner
 from auditperf.verify.cases import Case
 from auditperf.verify.random_rules import FILES
@@ -31,18 +31,11 @@ def listed(kernel: Kernel, rules: RuleSet) -> list[str]:
     """The rules as script lines: what the real auditctl made of them."""
     script = f"{runner.LOAD_POLICY}{rulefile.LOAD}audit_records --list\n"
     job = Job(script, {"/policy": runner.policy()}, [runner.program()], timeout=900)
-
-    def read(outcome: Outcome) -> tuple[Loaded, list[str]]:
-        loaded, lines = rulefile.loaded(rules, outcome), outcome.read().splitlines()
-        if len(lines) != len(loaded.lines):
-            raise Error(f"the guest listed {len(lines)} of {len(loaded.lines)} rules", outcome.out)
-        return loaded, lines
-
-    loaded, lines = runner.kept(kernel, rulefile.equip(job, rules), read)
-    loaded.warn()
-    if not lines:
-        raise Error(f"no rule of {rules.name} could be loaded")
-    return lines
+    outcome = runner.MACHINE.cached(kernel, rulefile.equip(job, rules))
+    rulefile.loaded(rules, outcome).warn()
+    if lines := outcome.read().splitlines():
+        return lines
+    raise Error(f"no rule of {rules.name} could be loaded")
 
 
 def _relative(path: str) -> str:

@@ -18,6 +18,7 @@ WEAKER = {
     "acquire": (r"smp_load_acquire\(", "READ_ONCE(*"),
     "release": (r"smp_store_release\(", "WRITE_ONCE(*"),
     "assign": (r"rcu_assign_pointer\(", "WRITE_ONCE("),
+    "wmb": (r"smp_wmb\(\);", ""),
     "mutex": (r"spin_(un)?lock\(mutex\);", ""),
     "grace": (r"synchronize_rcu\(\);", ""),
 }

@@ -175,6 +175,13 @@ def test_a_tree_that_has_the_series_is_refused(tree):
         builds.pair(*tree, "differs")
 
 
+def test_so_is_one_whose_last_patch_rewrites_the_first(tree, tmp_path):
+    hunk = "@@ -1,3 +1,3 @@\n first line\n-new line\n+newer line\n last line\n"
+    (tmp_path / "b").write_text(f"Subject: b\n\n---\n--- a/a\n+++ b/a\n{hunk}")
+    (tree[0].path / "a").write_text("first line\nnewer line\nlast line\n")
+    assert builds.already_there(*tree) == [1, 2]
+
+
 @pytest.mark.parametrize("names", ["", "a"])
 def test_a_tree_that_has_part_of_the_series_is_named(tree, names, capsys):
     apply(tree[0], names)

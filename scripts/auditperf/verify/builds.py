@@ -44,8 +44,14 @@ def build(source: Source, step: Step, profile: Profile) -> Kernel:
 def already_there(source: Source, step: Step) -> list[int]:
     """The numbers of the patches that change nothing in `source`."""
 
-    def changes(count: int) -> dict[str, bytes | None]:
-        files = kernel.overlay(source, replace(step, patches=step.patches[:count]))
+    def changes(count: int) -> dict[str, bytes | None] | None:
+        try:
+            files = kernel.overlay(source, replace(step, patches=step.patches[:count]))
+        except Error:
+            if count == len(step.patches):
+                raise
+            # A later patch, which the tree has, may have rewritten these.
+            return None
         old = {name: source.path / name for name in files}
         return {
             name: new
@@ -54,7 +60,10 @@ def already_there(source: Source, step: Step) -> list[int]:
         }
 
     trees = [changes(count) for count in range(len(step.patches) + 1)]
-    return [n for n in range(1, len(trees)) if trees[n] == trees[n - 1]]
+    whole = max(n for n, tree in enumerate(trees) if tree == trees[0])
+    return [
+        n for n in range(1, len(trees)) if n <= whole or (trees[n] and trees[n] == trees[n - 1])
+    ]
 
 
 def pair(source: Source, step: Step, profile: Profile) -> Pair:

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from auditperf import commands, ui
+from auditperf import commands, options, ui
 from auditperf.errors import Error
+from auditperf.trees import plan
 
 
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
@@ -37,6 +38,13 @@ def _ignore_locale() -> None:
         reconfigure(errors="backslashreplace")
 
 
+def _settle_base(args: argparse.Namespace) -> None:
+    """With --source and no --base, steps and labels are those of the base that fits the tree."""
+    if isinstance(getattr(args, "base", None), options.Unchosen) and args.source:
+        tree = args.source if args.source.is_dir() else options.source(args).path
+        args.base = plan.best(tree, "index").base
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     _ignore_locale()
@@ -46,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(number, signal.default_int_handler)
     try:
         args = _parser(arguments).parse_args(arguments)
+        _settle_base(args)
         status: int = args.handler(args)
     except (Error, OSError) as failure:
         ui.say(f"auditperf: error: {failure}")

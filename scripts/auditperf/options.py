@@ -8,7 +8,12 @@ from auditperf import cache, sources
 from auditperf.kconfig import Profile
 from auditperf.sources import Source
 
-DEFAULT_BASE = "5.10"
+
+class Unchosen(str):
+    """A default, as opposed to the same text given by the user."""
+
+
+DEFAULT_BASE = Unchosen("5.10")
 
 
 def positive(text: str) -> int:
@@ -28,7 +33,8 @@ def add_base(parser: argparse.ArgumentParser) -> None:
         "--base",
         choices=sources.bases(),
         default=DEFAULT_BASE,
-        help="the kernel version whose patches to use (default: %(default)s)",
+        help="the kernel version whose patches to use "
+        "(default: %(default)s, or the best fit for --source)",
     )
     parser.add_argument(
         "--source", type=Path, metavar="PATH", help="your own tarball or tree, which is only read"

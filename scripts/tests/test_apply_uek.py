@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from auditperf import series, sources
+from auditperf import cli, series, sources
 from auditperf.trees import checking, editing, plan, writing
 from auditperf.trees.compiling import Compilation
 from auditperf.trees.git import copy_files
@@ -82,3 +82,9 @@ def test_both_series_go_onto_a_uek_style_tree(base, tmp_path):
     writing.write(tree, planned.files)
     tuning = plan.best(tree, "tuning")
     assert [change.status for change in tuning.changes] == ["already present", "applies"]
+
+
+def test_a_source_with_no_base_takes_the_base_that_fits(tmp_path, capsys):
+    tree = extract("7.3", tmp_path / "linux")
+    assert cli.main(["build", "--source", str(tree), "--step", "tuning/3"]) == 1
+    assert "tuning has 2 patches on 7.3" in capsys.readouterr().err

@@ -52,7 +52,7 @@ def rows(result: Result, method: str) -> list[Row]:
 def title(result: Result) -> str:
     subject = _subject(result)
     loginuid = "" if subject.loginuid is None else f", login uid {subject.loginuid}"
-    return f"One {subject.syscall} on Linux {result.base} under {subject.case}{loginuid}"
+    return f"One {subject.syscall} on Linux {result.linux} under {subject.case}{loginuid}"
 
 
 def tables(result: Result) -> list[Table]:

@@ -43,7 +43,7 @@ def curve(result: Result, step: str) -> dict[int, float]:
 
 
 def scaling_title(result: Result) -> str:
-    return f"Instructions that audit adds to {result.samples[0].syscall} on Linux {result.base}"
+    return f"Instructions that audit adds to {result.samples[0].syscall} on Linux {result.linux}"
 
 
 def scaling(result: Result) -> list[Table]:
@@ -90,7 +90,7 @@ def matching(result: Result) -> list[Table]:
     ]
     return [
         Table(
-            f"Instructions added to getpid on Linux {result.base} by a rule that fails on a field",
+            f"Instructions added to getpid on Linux {result.linux} by a rule that fails on a field",
             ["the rule", *names],
             quiet,
             [_COUNTED, "In brackets: against the rule alone on the same kernel."],
@@ -121,7 +121,7 @@ def worst(result: Result) -> list[Table]:
     ]
     return [
         Table(
-            f"Instructions added on Linux {result.base} by {pile} on the file that fail on a field",
+            f"Instructions added on Linux {result.linux} by {pile} on the file that fail on a field",
             ["call", *_names(result)],
             calls,
             [_COUNTED, "open is openat and close."],
@@ -149,7 +149,7 @@ def calls(result: Result, case: str) -> list[str]:
 
 
 def quiet_title(result: Result) -> str:
-    return f"Instructions that audit adds to a quiet call on Linux {result.base}"
+    return f"Instructions that audit adds to a quiet call on Linux {result.linux}"
 
 
 def quiet_notes(result: Result) -> list[str]:

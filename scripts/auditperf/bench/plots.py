@@ -91,7 +91,7 @@ def _rulesets(figure: Figure, result: Result) -> None:
     figure.set_size_inches(
         max(7, 2 + 2.2 * len(syscalls)), 2 + 0.2 * len(cases) * len(result.steps)
     )
-    figure.suptitle(f"Instructions that audit adds on Linux {result.base}, login uid {loginuid}")
+    figure.suptitle(f"Instructions that audit adds on Linux {result.linux}, login uid {loginuid}")
     panels = figure.subplots(1, len(syscalls), sharex=True, sharey=True, squeeze=False)[0]
     height = 0.8 / len(result.steps)
     for axes, syscall in zip(panels, syscalls, strict=True):

@@ -78,6 +78,12 @@ class Result:
         """The values of one field of the samples, in the order taken."""
         return list(dict.fromkeys(getattr(sample, name) for sample in self.select(**wanted)))
 
+    @property
+    def linux(self) -> str:
+        """The base, or the version of a user's tree that is of another release."""
+        version = self.kernels[0]["version"] if self.kernels else self.base
+        return self.base if f"{version}.".startswith(f"{self.base}.") else version
+
     def added(
         self, step: str, case: str, syscall: str, loginuid: int | None, quantity: str = "call"
     ) -> float | None:

@@ -12,7 +12,7 @@ from typing import IO
 from auditperf.errors import Error
 
 Command = Sequence[str | Path]
-_CAUSE = re.compile(r"error:|^E: |undefined reference|No space left|not found|FAILED", re.I)
+_CAUSE = re.compile(r"error:|^E: |undefined reference|No space left|not found|No rule|FAILED", re.I)
 # An outer make's variables (BASE=, -j, -n) must not steer the kernel's.
 _INHERITED_FROM_MAKE = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "MAKEOVERRIDES")
 # Reads a process id, and then waits for the end of its input, which comes when we die.

@@ -121,7 +121,7 @@ def worst(result: Result) -> list[Table]:
     ]
     return [
         Table(
-            f"Instructions added on Linux {result.linux} by {pile} on the file that fail on a field",
+            f"Instructions added on Linux {result.linux} by {pile} on the file, all failing",
             ["call", *_names(result)],
             calls,
             [_COUNTED, "open is openat and close."],

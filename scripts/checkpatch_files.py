@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from auditperf import sources
+from auditperf.source import sources
 from auditperf.trees import patchcheck
 
 tree = sources.get(sources.bases()[-1]).path

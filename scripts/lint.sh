@@ -7,6 +7,7 @@ cache=${AUDITPERF_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/auditperf}
 ruff check .
 ruff format --check --quiet .
 mypy --cache-dir "$cache/mypy"
+lint-imports --no-cache
 git grep -lzE '^#!.*(/| )(ba)?sh\b|^# shellcheck shell=' -- ':!*.py' ':!*.md' ':!*.patch' |
 	xargs -0 shellcheck --external-sources
 

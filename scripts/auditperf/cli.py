@@ -9,9 +9,11 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from auditperf import commands, options, ui
-from auditperf.errors import Error
-from auditperf.trees import plan
+from auditperf import commands, given, options
+from auditperf.core import ui
+from auditperf.core.errors import Error
+from auditperf.guest import audit
+from auditperf.source import plan
 
 
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
@@ -40,8 +42,8 @@ def _ignore_locale() -> None:
 
 def _settle_base(args: argparse.Namespace) -> None:
     """With --source and no --base, steps and labels are those of the base that fits the tree."""
-    if isinstance(getattr(args, "base", None), options.Unchosen) and args.source:
-        tree = args.source if args.source.is_dir() else options.source(args).path
+    if isinstance(getattr(args, "base", None), options.Unchosen) and vars(args).get("source"):
+        tree = args.source if args.source.is_dir() else given.source(args).path
         args.base = plan.best(tree, "index").base
 
 
@@ -55,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser(arguments).parse_args(arguments)
         _settle_base(args)
+        audit.choose(getattr(args, "audit", None))
         status: int = args.handler(args)
     except (Error, OSError) as failure:
         ui.say(f"auditperf: error: {failure}")

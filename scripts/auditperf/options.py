@@ -1,19 +1,26 @@
-"""Command-line options that several commands share."""
+"""Every command-line option that several commands share. given.py acts on them."""
 
 import argparse
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from auditperf import cache, sources
-from auditperf.kconfig import Profile
-from auditperf.sources import Source
+from auditperf.guest import audit
+from auditperf.measure.setting import DEFAULT_BOOTS
+from auditperf.samples import geometry
+from auditperf.samples.calls import PLAIN
+from auditperf.samples.records import STUDY_RULES
+from auditperf.source import sources
+
+UNSET_UID = 2**32 - 1
+MEASURED = ("bench", "production")
+Parser = argparse.ArgumentParser
 
 
 class Unchosen(str):
     """A default, as opposed to the same text given by the user."""
 
 
-DEFAULT_BASE = Unchosen("5.10")
+DEFAULT_BASE = Unchosen(sources.DEFAULT_BASE)
 
 
 def positive(text: str) -> int:
@@ -22,13 +29,25 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def whole(limit: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not (text.isascii() and text.isdecimal()) or int(text) > limit:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {limit:,}")
+        return int(text)
+
+    return number
+
+
+login_uid = whole(UNSET_UID - 1)
+
+
 def existing_file(text: str) -> Path:
     if not Path(text).is_file():
         raise argparse.ArgumentTypeError(f"{text}: no such file")
     return Path(text).resolve()
 
 
-def add_base(parser: argparse.ArgumentParser) -> None:
+def add_base(parser: Parser) -> None:
     parser.add_argument(
         "--base",
         choices=sources.bases(),
@@ -41,7 +60,7 @@ def add_base(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_build(parser: argparse.ArgumentParser) -> None:
+def add_build(parser: Parser) -> None:
     add_base(parser)
     parser.add_argument(
         "--config", type=existing_file, metavar="FILE", help="your own x86-64 .config to start from"
@@ -49,13 +68,85 @@ def add_build(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cc", default="gcc", help="the compiler (default: %(default)s)")
 
 
-def source(args: argparse.Namespace, *, refresh: bool = False) -> Source:
-    # A command with a compiler will build. Refuse now, and not after unpacking a tree.
-    if "cc" in args:
-        cache.check_for_kbuild()
-    return sources.get(args.base, args.source, refresh=refresh)
+def add_guest(parser: Parser) -> None:
+    """For a command that builds a kernel, boots it, and may load the user's rules there."""
+    add_build(parser)
+    parser.add_argument(
+        "--audit",
+        choices=audit.CHOICES,
+        help="the guest's auditctl and auditd: Debian's of that version, or this machine's own "
+        "(default: 4, where there is a Debian mirror)",
+    )
+    parser.add_argument(
+        "--this-host",
+        action="store_true",
+        help="the rules are this machine's own: look up their paths and accounts, and do not guess",
+    )
 
 
-def profile(args: argparse.Namespace, kind: Profile) -> Profile:
-    """`kind` with the user's compiler and config. An x86 config does not describe UML."""
-    return replace(kind, compiler=args.cc, user_config=None if kind.arch == "um" else args.config)
+def add_profile(parser: Parser, default: str, choices: Sequence[str] = MEASURED) -> None:
+    """`default` is one of `choices`, or words for a default that the command works out."""
+    parser.add_argument(
+        "--profile",
+        choices=choices,
+        default=Unchosen(default) if default in choices else None,
+        help=f"the kind of kernel (default: {default})",
+    )
+
+
+def add_step(parser: Parser) -> None:
+    parser.add_argument(
+        "--step", default="baseline", help="baseline, SERIES or SERIES/N (default: %(default)s)"
+    )
+
+
+def add_series(parser: Parser, default: str = "tuning index") -> None:
+    text = f"names, directories, or SERIES/N for one step (default: {default})"
+    parser.add_argument("--series", nargs="+", action="extend", help=text)
+
+
+def add_loginuid(parser: Parser, text: str = "the measured task's login uid") -> None:
+    parser.add_argument("--loginuid", type=login_uid, metavar="UID", help=text)
+
+
+def add_boots(parser: Parser, default: int = DEFAULT_BOOTS) -> None:
+    text = f"timed boots for each step (default: {default})"
+    parser.add_argument("--boots", type=positive, metavar="N", help=text)
+
+
+def add_out(parser: Parser, default: str = "in the cache") -> None:
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help=f"where to write (default: {default})"
+    )
+
+
+def add_model(parser: Parser) -> None:
+    """The rules and caches of a run under the plugin."""
+    parser.add_argument(
+        "--rules",
+        metavar="FILE|N",
+        default=Unchosen(STUDY_RULES),
+        help="an auditctl rule file, or a number of the kselftest's rules (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--cache",
+        type=geometry.parse,
+        action="append",
+        metavar="L1D",
+        help="a cache to model: skylake-x, ice-lake or KIB:WAYS[:LINE]; may be repeated "
+        "(default: the first two)",
+    )
+
+
+def add_selftest(parser: Parser) -> None:
+    """The options that a command hands on to audit_bench."""
+    group = parser.add_argument_group("what to measure")
+    group.add_argument("--syscall", choices=PLAIN, help="default: getpid")
+    group.add_argument("--iterations", type=positive, metavar="N", help="calls in a run")
+    group.add_argument("--runs", type=positive, metavar="N", help="runs in a repeat")
+    group.add_argument("--cpu", type=int, metavar="N", help="the CPU to pin to")
+    group.add_argument("--loginuid", type=int, metavar="N", help="the task's login uid")
+    group.add_argument("--no-context", action="store_true", help="a task that is not audited")
+    rules = group.add_mutually_exclusive_group()
+    rules.add_argument("--rules", type=int, metavar="N", help="rules to load (default: 37)")
+    rules.add_argument("--live", action="store_true", help="use the host's rules as they are")

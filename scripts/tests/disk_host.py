@@ -4,7 +4,7 @@ import re
 import shutil
 import struct
 
-from auditperf import cache, proc
+from auditperf.core import cache, proc
 from auditperf.guest import programs, qemu
 
 SECTOR, PARTITION_START, PARTITION_SECTORS = 512, 2048, 600_000

@@ -9,14 +9,17 @@ from dataclasses import replace
 
 import pytest
 
-from auditperf import cli, data
-from auditperf.analyze import codegen, disassembly, geometry, layout, plugin, sampled, skew, stored
-from auditperf.analyze.plugin import Counts
-from auditperf.analyze.report import boots, build, costs, document
-from auditperf.analyze.skew import Boot, Landing
-from auditperf.analyze.symbols import USER, Symbols
-from auditperf.bench.samples import StepInfo
-from auditperf.errors import Error
+from auditperf import cli
+from auditperf.core.errors import Error
+from auditperf.measure import codegen, disassembly, objects, plugin
+from auditperf.report import document, perf
+from auditperf.report.analysis import boots, costs
+from auditperf.samples import analysis as stored
+from auditperf.samples import geometry, layout, loops, placement, sampled, store
+from auditperf.samples.bench import StepInfo
+from auditperf.samples.counts import Counts
+from auditperf.samples.placement import Boot, Landing
+from auditperf.samples.symbols import USER, Symbols
 
 SKYLAKE = geometry.KNOWN["skylake-x"]
 EIGHT_SETS = list(range(0, 64, 8))
@@ -59,7 +62,7 @@ def test_layout_from_real_pahole(tmp_path):
         struct other { int x; };
         struct audit_entry e; struct audit_index *i; struct other o;
     """
-    structs = layout.read([compiled(tmp_path, "unit.c", source)])
+    structs = objects.structs([compiled(tmp_path, "unit.c", source)])
     entry, rule, index, rows = structs
     assert [(s.name, s.size, s.lines) for s in (entry, rule)] == [
         ("audit_entry", 320, 5),
@@ -126,7 +129,7 @@ def test_verdicts(tmp_path):
     tuned = examine(tmp_path, TUNED)
 
     def verdict(*arguments, **options):
-        return codegen.verdict(tuned, examine(tmp_path, *arguments, **options))
+        return loops.verdict(tuned, examine(tmp_path, *arguments, **options))
 
     assert verdict(TUNED) == "changes nothing with this compiler"
     assert verdict(STOCK) == "changes the loop"
@@ -137,11 +140,17 @@ def test_verdicts(tmp_path):
 
 
 def test_the_typical_call_is_not_one_with_a_timer_tick():
-    quiet = [[16, 2, 0, 0, 0, 1, 0, 0], [16, 1, 0, 0, 0, 1, 0, 0]]
-    cold = [[16, 3, 0, 0, 0, 2, 0, 2]]
-    ticked = [*quiet, [32, 900, 0, 0, 0, 0, 0, 7]]
+    quiet = [[16, 2, 0, 0, 0, 1, 0, 0, 0], [16, 1, 0, 0, 0, 1, 0, 0, 0]]
+    cold = [[16, 3, 0, 0, 0, 2, 0, 0, 2]]
+    ticked = [*quiet, [32, 900, 0, 0, 0, 0, 0, 0, 7]]
     window, agreeing = plugin.typical([ticked, cold, quiet, quiet])
     assert (window, agreeing) == ({16: Counts(3, 0, 0, 0, 2, 0, (0,))}, 3)
+
+
+def test_a_shared_line_is_one_that_both_write_in_every_call():
+    usual, ticked = [[16, 1], [16, 1], [32, 2], [48, 3]], [[64, 9], [64, 1]]
+    theirs = [[[16, 1], [32, 7]], [[16, 1], [48, 3]]]
+    assert plugin.shared([usual + ticked, usual], theirs) == {16: 2}
 
 
 def test_symbols():
@@ -158,7 +167,7 @@ def test_spread_and_conflicts():
     # The context is the ninth line of set 0.
     assert Landing({0: 8, 8: 8, 16: 10}, 0).conflicts(8) == 9 + 10
     assert Landing({0: 8, 8: 8, 16: 10}, 0).conflicts(12) == 0
-    assert skew.reachable([Landing({16: 1}, 0), Landing({24: 1}, 0)]) == EIGHT_SETS
+    assert placement.reachable([Landing({16: 1}, 0), Landing({24: 1}, 0)]) == EIGHT_SETS
 
 
 def test_correlation_has_fishers_interval():
@@ -194,8 +203,8 @@ def analysis():
 
 
 def test_a_report_from_stored_samples(analysis, tmp_path):
-    raw = stored.save(analysis, tmp_path)
-    assert stored.load(raw) == analysis
+    raw = store.save(analysis, tmp_path)
+    assert store.load_any(raw) == analysis
     assert cli.main(["analyze", "--from", str(tmp_path)]) == 0
 
     first = json.loads((tmp_path / "report.json").read_text())["correlations"][0]
@@ -239,20 +248,20 @@ def test_hardware_counters_replace_the_model(analysis):
     [
         ('"format": 1', '"format": 2', "is in format 2"),
         ('"calls": 10', '"calls": "10"', "Expected `int`, got `str`"),
-        ('"boots"', '"boats"', "boats"),
-        ("}\n", "", "not the raw.json"),
+        ('"steps"', '"stops"', "missing required field `steps`"),
+        ("}\n", "", "does not hold a result of"),
     ],
 )
 def test_damaged_samples_are_refused(analysis, tmp_path, old, new, cause):
-    raw = stored.save(analysis, tmp_path)
+    raw = store.save(analysis, tmp_path)
     raw.write_text(raw.read_text().replace(old, new))
     with pytest.raises(Error, match=cause):
-        stored.load(raw)
+        store.load_any(raw)
 
 
 @pytest.mark.parametrize("change", [{"host": {}}, {"steps": []}, {"kernels": [{}]}, {"notes": [1]}])
 def test_an_analysis_whose_parts_do_not_fit_is_named(analysis, tmp_path, capsys, change):
-    raw = stored.save(replace(analysis, **change), tmp_path)
+    raw = store.save(replace(analysis, **change), tmp_path)
     assert cli.main(["analyze", "--from", str(raw)]) == 1
     assert str(raw) in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == [raw]
@@ -284,13 +293,5 @@ def test_samples_are_weighted_by_their_period(tmp_path):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    rows = sampled.table([sampled.load(tmp_path)]).rows
+    rows = perf.sampled([sampled.load(tmp_path)]).rows
     assert rows[:2] == [["walk", "150.0 (75.0%)"], [USER, "50.0 (25.0%)"]]
-
-
-def test_committed_reports_follow_from_their_samples():
-    raws = sorted(data.ROOT.glob(f"results/analysis/*/{stored.NAME}"))
-    assert raws
-    for raw in raws:
-        body = document.markdown("", build.sections(stored.load(raw))).partition("\n")[2]
-        assert raw.with_name("report.md").read_text().partition("\n")[2] == body

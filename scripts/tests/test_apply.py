@@ -5,10 +5,11 @@ import sys
 
 import pytest
 
-from auditperf import data
-from auditperf.errors import Error
-from auditperf.series import load
-from auditperf.trees import plan, writing
+from auditperf.core import data
+from auditperf.core.errors import Error
+from auditperf.source import plan
+from auditperf.source.series import load
+from auditperf.trees import writing
 from auditperf.trees.git import Repository
 from tiny_kernel import (
     AUDITSC,

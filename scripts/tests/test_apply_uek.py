@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from auditperf import cli, series, sources
-from auditperf.trees import checking, editing, plan, writing
+from auditperf import cli
+from auditperf.source import plan, series, sources
+from auditperf.trees import checking, editing, writing
 from auditperf.trees.compiling import Compilation
 from auditperf.trees.git import copy_files
 from tiny_kernel import auditperf, substitute

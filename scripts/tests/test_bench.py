@@ -7,13 +7,20 @@ from types import SimpleNamespace
 
 import pytest
 
-from auditperf import cache, cli
-from auditperf.bench import collect, lineup, methods, samples, suites
-from auditperf.bench.probes import Boot
-from auditperf.bench.samples import Result, RuleFile, Sample, StepInfo
-from auditperf.bench.table import Table
+from auditperf import cli, rulefile
+from auditperf.build import kconfig
+from auditperf.core import cache
+from auditperf.core.errors import Error
+from auditperf.guest import loader, turns
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.machine import Machine
+from auditperf.measure import collect, lineup, methods, suites
+from auditperf.measure.probes import Boot
+from auditperf.measure.setting import Setting
+from auditperf.report.table import Table
+from auditperf.samples import records, store
+from auditperf.samples.bench import CROWDED, Result, RuleFile, Sample, StepInfo
+from auditperf.trees import figures
 
 HOSTILE = "[red]$\\frac$|<b>*.rules"
 QUIET = Sample("icount", "baseline", 0, "2001-01-01", "37 rules", "getpid", None, True, "call", [])
@@ -25,30 +32,30 @@ def sample(step, value, **changes):
 
 
 def result(suite, steps, taken, rule_files=()):
-    kernel = {"version": "5.10.1", "origin": "a test", "compiler": "cc 1"}
+    kernel = {"version": "5.10.1", "origin": "a test", "compiler": "cc 1", "profile": "bench"}
     host = {"cpu": "Test CPU", "cpus": 2, "virtual": False}
     infos = [StepInfo("baseline", "", ""), *(StepInfo(n, "a title", p) for n, p in steps.items())]
     return Result(suite, "5.10", "", host, [kernel], infos, ["A note."], list(rule_files), taken)
 
 
-def steps_result(control=0):
+def steps_result(control=0, noise=1):
     values = {"baseline": 1500, "tuning/1": 1100, "tuning/2": 1100, "index/7": 400}
     references = [
-        sample("baseline", 200, case=suites.NO_CONTEXT, context=False),
-        sample("baseline", 300, case=suites.ZERO_RULES),
+        sample("baseline", 200, case=records.NO_CONTEXT, context=False),
+        sample("baseline", 300, case=records.ZERO_RULES),
     ]
     counted = [*(sample(*pair) for pair in values.items()), *references]
     timed = [
-        replace(each, method="uml", boot=boot, runs=[each.value / 10 + boot])
+        replace(each, method="uml", boot=boot, runs=[each.value / 10 + noise * boot])
         for boot in range(6)
-        for each in [*counted, sample(samples.CONTROL, 1500 + control)]
+        for each in [*counted, sample(records.CONTROL, 1500 + control)]
     ]
     steps = {"tuning/1": "baseline", "tuning/2": "tuning/1", "index/7": "index/6"}
     return result("steps", steps, counted + timed)
 
 
 def report(tmp_path, run):
-    assert cli.main(["report", str(samples.save(run, tmp_path).parent)]) == 0
+    assert cli.main(["report", str(store.save(run, tmp_path).parent)]) == 0
     return (tmp_path / f"{run.suite}.md").read_text()
 
 
@@ -74,6 +81,29 @@ def test_a_control_that_moves_is_flagged(tmp_path):
     assert "control differs" in report(tmp_path, steps_result(control=100))
 
 
+@pytest.mark.parametrize(
+    ("control", "noise", "quoted"), [(0, 0.1, True), (0, 1, False), (30, 0.1, False)]
+)
+def test_timings_are_quoted_only_beside_a_steady_control(tmp_path, control, noise, quoted):
+    text = report(tmp_path, steps_result(control, noise))
+    assert "instructions: the best tuning step" in text
+    assert ("audit path ns: the best tuning step" in text) == quoted
+    assert ("audit path ns: The control" in text) != quoted
+    step = SimpleNamespace(name="tuning/2", title="a title", patches=[1, 2])
+    letter = "\n".join(figures.paragraphs(tmp_path, "5.10", step))
+    assert "1,100" in letter
+    assert ("110.2" in letter) == quoted
+
+
+def test_report_searches_directories_and_names_what_it_skips(tmp_path, capsys):
+    for name in "ab":
+        store.save(steps_result(), tmp_path / "results" / name)
+    (tmp_path / "results/b/other.json").write_text("{}")
+    assert cli.main(["report", str(tmp_path / "results"), "--out", str(tmp_path / "out")]) == 0
+    assert [p.parent.name for p in sorted(tmp_path.glob("out/*/steps.md"))] == ["a", "b"]
+    assert "skipping " + str(tmp_path / "results/b/other.json") in capsys.readouterr().err
+
+
 def test_scaling_report(tmp_path):
     taken = []
     for step, slope, load in (("baseline", 8, 5000), ("index/7", 0, 6000)):
@@ -96,8 +126,8 @@ def test_rulesets_report_marks_calls_that_fire_and_keeps_names_as_text(tmp_path,
             (HOSTILE, "stat", True, 1500),
             (HOSTILE, "open", False, 2000),
             (HOSTILE, "open", True, None),
-            (HOSTILE + suites.CROWDED, "stat", False, 1010),
-            (HOSTILE + suites.CROWDED, "stat", True, 1560),
+            (HOSTILE + CROWDED, "stat", False, 1010),
+            (HOSTILE + CROWDED, "stat", True, 1560),
         ]
     ]
     file = RuleFile(HOSTILE, "", 2, ["x:3: bad: \x1b[31m"], [], ["x:1: fires on open: -w /"])
@@ -111,7 +141,7 @@ def test_rulesets_report_marks_calls_that_fire_and_keeps_names_as_text(tmp_path,
 
 
 def test_no_report_overwrites_another(tmp_path, capsys):
-    paths = [str(samples.save(steps_result(), tmp_path / name)) for name in "ab"]
+    paths = [str(store.save(steps_result(), tmp_path / name)) for name in "ab"]
     assert cli.main(["report", *paths, "--out", str(tmp_path / "out")]) == 1
     assert "overwrite each other" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
@@ -130,9 +160,9 @@ def test_a_table_shows_in_a_locale_that_lacks_its_characters(monkeypatch):
 
 
 def test_samples_survive_storage(tmp_path):
-    assert samples.load(samples.save(steps_result(), tmp_path)) == steps_result()
+    assert store.load_any(store.save(steps_result(), tmp_path)) == steps_result()
     stray = replace(steps_result(), notes=[b"caf\xe9.rules".decode(errors="surrogateescape")])
-    assert samples.load(samples.save(stray, tmp_path)) == stray
+    assert store.load_any(store.save(stray, tmp_path)) == stray
 
 
 @pytest.mark.parametrize(
@@ -145,7 +175,7 @@ def test_samples_survive_storage(tmp_path):
     ],
 )
 def test_damaged_samples_give_no_report(tmp_path, capsys, damage, cause):
-    path = samples.save(steps_result(), tmp_path)
+    path = store.save(steps_result(), tmp_path)
     path.write_text(damage(path.read_text()))
     assert cli.main(["report", str(path)]) == 1
     assert cause in capsys.readouterr().err
@@ -159,7 +189,9 @@ def test_damaged_samples_give_no_report(tmp_path, capsys, damage, cause):
         ("--rules a b", "--suite rulesets takes several"),
         ("--rules a --rule-count 5", "not both"),
         ("--suite scaling --boots 3", "--boots is for --suite steps"),
-        ("--method uml --syscall stat", "only getpid and read"),
+        ("--method uml --syscall stat", "only getpid, read"),
+        ("--syscall fork", "is for --suite calls"),
+        ("--suite calls --profile bench --syscall stat-fuse", "needs --profile production"),
         ("--series nope", "no series 'nope'"),
         ("--series tuning/9", "no step tuning/9"),
     ],
@@ -188,7 +220,7 @@ class CountingMachine(Machine):
     """Boots nothing, but caches as the real ones do."""
 
     def __init__(self):
-        self.booted, self.interrupt_at = [], None
+        self.rounds, self.interrupt_at = [], None
 
     def command(self, kernel, job):
         return []
@@ -196,54 +228,74 @@ class CountingMachine(Machine):
     def script(self, directory):
         return ""
 
+    def line(self, fd):
+        return [], ""
+
     def run(self, kernel, job):
-        if len(self.booted) == self.interrupt_at:
+        return self.together([(kernel, job)])[0]
+
+    def together(self, boots):
+        if len(self.rounds) == self.interrupt_at:
             self.interrupt_at = None
             raise KeyboardInterrupt
-        self.booted.append(kernel.id)
-        outcome = Outcome(cache.area("runs") / "guest")
-        outcome.out.mkdir(parents=True)
-        (outcome.path / "console.log").touch()
-        return outcome
+        self.rounds.append([kernel.id for kernel, _ in boots])
+        outcomes = [Outcome(cache.area("runs") / str(index)) for index in range(len(boots))]
+        for outcome in outcomes:
+            outcome.out.mkdir(parents=True)
+            (outcome.path / "console.log").touch()
+        return outcomes
+
+
+def unbuilt(series, **options):
+    """A setting whose kernels are only names."""
+
+    def build(step, _):
+        name = step.name
+        return SimpleNamespace(id=name, label=name, describe=dict, profile=kconfig.BENCH)
+
+    builder = SimpleNamespace(source=SimpleNamespace(base="5.10"), build=build)
+    return Setting(builder, lineup.choose("5.10", series), **options)
 
 
 @pytest.fixture
 def fake(tmp_path, monkeypatch):
+    machine = CountingMachine()
     monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
     monkeypatch.setattr(Boot, "job", lambda *_: Job(""))
     monkeypatch.setattr(Boot, "samples", lambda *_: [])
-    machine = CountingMachine()
-    builder = SimpleNamespace(
-        source=SimpleNamespace(base="5.10"),
-        build=lambda step, _: SimpleNamespace(id=step.name, label=step.name, describe=dict),
-    )
+    monkeypatch.setattr(turns, "together", lambda _, boots, seed: machine.together(boots))
 
-    def run(exact, **options):
-        method = replace(methods.UML, machine=machine, exact=exact)
-        steps, before = lineup.choose("5.10", ["tuning"]), len(machine.booted)
-        collect.collect(
-            suites.steps(suites.Choices()), builder, steps, [method], boots=4, **options
-        )
-        return machine.booted[before:]
+    def run(method, **options):
+        before, setting = len(machine.rounds), unbuilt(["tuning"], boots=4, **options)
+        collect.collect(suites.steps(suites.Choices()), setting, [replace(method, machine=machine)])
+        return machine.rounds[before:]
 
     return machine, run
 
 
-def test_timings_interleave_and_resume_but_are_never_reused(fake, capsys):
+def test_timings_are_paired_and_resume_but_are_never_reused(fake, capsys):
     machine, run = fake
-    first = run(exact=False)
-    rounds = [first[start : start + 3] for start in range(0, 12, 3)]
-    assert [sorted(each) for each in rounds] == [["baseline", "baseline", "tuning/3"]] * 4
-    assert len({tuple(each) for each in rounds}) > 1
+    # The control, no context and zero rules are the baseline's kernel too.
+    assert [sorted(each) for each in run(methods.UML)] == [[*["baseline"] * 4, "tuning/3"]] * 4
 
-    for fresh, left in ((True, 12), (False, 7)):
-        machine.interrupt_at = len(machine.booted) + 5
+    for fresh, left in ((True, 4), (False, 1)):
+        machine.interrupt_at = len(machine.rounds) + 3
         with pytest.raises(KeyboardInterrupt):
-            run(exact=False)
-        assert len(run(exact=False, fresh=fresh)) == left
-    assert "timed boots are from an interrupted run" in capsys.readouterr().err
+            run(methods.UML)
+        assert len(run(methods.UML, fresh=fresh)) == left
+    assert "3 timed rounds are from an interrupted run" in capsys.readouterr().err
 
 
 def test_counts_are_reused_unless_fresh(fake):
     _, run = fake
-    assert [len(run(exact=True, fresh=fresh)) for fresh in (False, False, True)] == [2, 0, 2]
+    assert [len(run(methods.ICOUNT, fresh=fresh)) for fresh in (False, False, True)] == [2, 0, 2]
+
+
+def test_rules_that_load_on_some_kernels_only_are_refused(monkeypatch, tmp_path):
+    rules, setting = rulefile.from_text("mine", "-w /etc/\n-w /srv/\n"), unbuilt([])
+    monkeypatch.setattr(loader, "loaded", lambda _, outcome: outcome)
+    setting.loaded(rules, SimpleNamespace(rejected=[]))
+    with pytest.raises(Error, match="mine:2 loads on some kernels only"):
+        setting.loaded(
+            rules, SimpleNamespace(rejected=[rulefile.Remark(rules.lines[1], "no")], out=tmp_path)
+        )

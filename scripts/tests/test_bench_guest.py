@@ -6,8 +6,19 @@ from itertools import product
 
 import pytest
 
-from auditperf import cli, sources
-from auditperf.bench import collect, lineup, methods, probes, samples, suites
+from auditperf import cli
+from auditperf.build import kconfig
+from auditperf.build.kernel import Builder
+from auditperf.guest import turns
+from auditperf.guest.job import Job
+from auditperf.guest.qemu import Qemu
+from auditperf.measure import collect, lineup, methods, probes, suites
+from auditperf.measure.setting import Setting
+from auditperf.report import calls
+from auditperf.samples import store
+from auditperf.samples.bench import CROWDED
+from auditperf.samples.records import CONTROL, ZERO_RULES
+from auditperf.source import series, sources
 
 pytestmark = pytest.mark.guest
 
@@ -28,8 +39,8 @@ AWKWARD_RULES = """\
 
 def bench(directory, options, *more):
     assert cli.main(["bench", "--out", str(directory), *options.split(), *more]) == 0
-    (path,) = directory.glob(f"*{samples.SUFFIX}")
-    return samples.load(path)
+    (path,) = directory.glob("*.samples.json")
+    return store.load_any(path)
 
 
 def added(result, case, syscall="getpid", loginuid=None):
@@ -47,15 +58,15 @@ def test_tuning_saves_what_the_study_did_and_counts_repeat(tmp_path):
 
 def test_the_module_runs_the_real_hooks_of_a_patched_kernel():
     module = replace(methods.ICOUNT, module=True)
-    steps, builder = lineup.choose("5.10", ["tuning"]), lineup.Builder(sources.get("5.10"))
+    setting = Setting(Builder(sources.get("5.10")), lineup.choose("5.10", ["tuning"]))
     plan = suites.steps(suites.Choices())
-    hooks, whole = (collect.collect(plan, builder, steps, [m]) for m in (module, methods.ICOUNT))
+    hooks, whole = (collect.collect(plan, setting, [m]) for m in (module, methods.ICOUNT))
 
     def saving(result):
         return result.added("baseline", "37 rules", "getpid", None) - added(result, "37 rules")
 
     assert saving(hooks) == saving(whole) > 0
-    assert 0 < added(hooks, suites.ZERO_RULES) < added(hooks, "37 rules")
+    assert 0 < added(hooks, ZERO_RULES) < added(hooks, "37 rules")
 
 
 def test_index_is_flat(tmp_path):
@@ -78,7 +89,7 @@ def test_index_does_not_notice_the_others_around_a_candidate(tmp_path):
 
 
 def test_index_on_the_stig_rules_of_the_auditd_package(tmp_path):
-    result = bench(tmp_path, "--base 7.3 --suite rulesets --series index")
+    result = bench(tmp_path, "--base 7.3 --suite rulesets --series index --profile bench")
     stig = result.rule_files[0]
     assert (stig.name, stig.rejected, stig.fires) == ("30-stig.rules", [], [])
     for uid in (None, 1000):
@@ -86,7 +97,7 @@ def test_index_on_the_stig_rules_of_the_auditd_package(tmp_path):
             assert 0 < added(result, stig.name, syscall, uid) <= limit
             assert result.added("baseline", stig.name, syscall, uid) > limit
         for syscall in ("stat", "enoent"):
-            crowded = added(result, stig.name + suites.CROWDED, syscall, uid)
+            crowded = added(result, stig.name + CROWDED, syscall, uid)
             assert crowded <= 1.15 * added(result, stig.name, syscall, uid)
         # The rules for other errors are not tried.
         assert added(result, stig.name, "openfail", uid) <= 600
@@ -106,6 +117,50 @@ def test_index_is_no_slower_than_stock_at_its_worst(tmp_path):
         assert 10 * suites.WIDE < index.value <= stock.value + 100_000
 
 
+def test_every_kind_of_call_and_what_it_records(tmp_path):
+    result = bench(tmp_path, "--base 7.3 --suite calls --series index --profile bench")
+    assert result.host["audit"].startswith("4.")
+    last = result.steps[-1].name
+    for call in result.distinct("syscall"):
+        stock, index = (calls.added(result, step, call, "call") for step in ("baseline", last))
+        assert 0 < index < stock
+        records = {calls.added(result, step, call, "records") for step in ("baseline", last)}
+        assert records == {{"fchmod": 5, "denied": 5, "connect": 4, "exec": 6}.get(call[9:], 0)}
+        if call.startswith("recorded"):
+            assert calls.added(result, last, call, "delivery") > 1000 * records.pop()
+
+
+def test_the_version_of_auditctl_decides_what_a_watch_costs(tmp_path):
+    (tmp_path / "a.rules").write_text("-a always,exit -F arch=b64 -F dir=/etc/ -F perm=wa\n")
+    options = f"--method icount --series baseline --rules {tmp_path}/a.rules --audit"
+    old, new = (bench(tmp_path, options, version) for version in ("3.0", "4"))
+    assert (old.host["audit"][:3], new.host["audit"][:2]) == ("3.0", "4.")
+    assert [result.samples[0].rules["covering"] for result in (old, new)] == [1, 0]
+
+
+def test_guests_in_a_round_take_turns():
+    built = Builder(sources.get("5.10")).build(series.BASELINE, kconfig.BENCH)
+    # Every turn of one guest has to wait for a turn of the other, which sleeps in it.
+    turn = "printf . >&9; head -c1 <&9 >/dev/null; {}; cut -d' ' -f1 /proc/uptime\n"
+    jobs = [Job(turn.format(work) * 4) for work in ("true", "sleep 0.5")]
+    quick, _ = turns.together(Qemu(), [(built, job) for job in jobs], seed=0)
+    first, *_, last = map(float, quick.read().split())
+    assert last - first >= 1
+
+
+@pytest.mark.long
+def test_production_has_ext4_fuse_selinux_and_locks(tmp_path):
+    result = bench(tmp_path, "--base 7.3 --suite calls --series baseline")
+
+    def stock(call, quantity="call"):
+        return calls.added(result, "baseline", call, quantity)
+
+    assert stock("stat") > stock("stat-tmpfs")
+    assert (stock("stat-fuse", "requests"), stock("stat", "requests")) == (1, 0)
+    assert stock("stat", "locked") > stock("getpid", "locked") == 0
+    assert stock("stat", "shared") > stock("getpid", "shared") == 0
+
+
 @pytest.fixture
 def awkward(tmp_path):
     path = tmp_path / "a.rules"
@@ -115,7 +170,7 @@ def awkward(tmp_path):
 
 def test_explain_accounts_for_every_line_and_not_for_the_harness(awkward, tmp_path):
     page = tmp_path / "explained.md"
-    options = f"--base 7.3 --series baseline --syscall newfstatat --markdown {page}"
+    options = f"--base 7.3 --profile bench --series baseline --syscall newfstatat --markdown {page}"
     assert cli.main(["explain", awkward, *options.split()]) == 0
     sections = page.read_text().split("## ")[1:]
     overview, universal, chosen, costs, about = sections
@@ -140,7 +195,7 @@ def test_steps_refuses_to_time_a_call_that_is_recorded(awkward, tmp_path, capsys
 @pytest.mark.long
 def test_uml_times_every_step_and_the_control(awkward, tmp_path):
     result = bench(tmp_path, "--series tuning/3 --method uml --boots 2 --rules", awkward)
-    for step in ("baseline", "tuning/3", samples.CONTROL):
+    for step in ("baseline", "tuning/3", CONTROL):
         taken = result.select(step=step, case="a.rules")
-        assert [len(sample.runs) for sample in taken] == [methods.UML.runs] * 2
-    assert result.distinct("step", case=suites.ZERO_RULES) == ["baseline"]
+        assert [len(sample.runs) for sample in taken] == [methods.UML.kept] * 2
+    assert result.distinct("step", case=ZERO_RULES) == ["baseline"]

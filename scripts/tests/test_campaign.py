@@ -4,18 +4,23 @@ import json
 import os
 from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from matplotlib.figure import Figure
 
-from auditperf import cli, kconfig, kernel, perfstat, proc, series, sources
-from auditperf.campaign import collected
-from auditperf.campaign.plan import Plan, write_bundle
-from auditperf.errors import Error
+from auditperf import cli
+from auditperf.build import kconfig, kernel
+from auditperf.core import data, proc
+from auditperf.core.errors import Error
 from auditperf.guest import programs
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
+from auditperf.measure.bundle import Plan, write_bundle
+from auditperf.samples import campaign as collected
+from auditperf.samples import perfstat
+from auditperf.source import series, sources
 from test_perfstat import HYBRID, store
-from test_plots import drawn
 
 RELEASES = ("6.1-distro", "5.10-auditperf-baseline", "5.10-auditperf-tuning-1")
 STEPS = [("baseline", "*-auditperf-baseline"), ("tuning/1", "*-auditperf-tuning-1")]
@@ -47,7 +52,7 @@ GRUB_CFG = "".join(
 
 def test_grub_menu_gives_each_entry_by_id_title_and_number(tmp_path):
     (tmp_path / "grub.cfg").write_text(GRUB_CFG)
-    listing = proc.output(["awk", "-f", perfstat.SCRIPTS / "grub-menu.awk", tmp_path / "grub.cfg"])
+    listing = proc.output(["awk", "-f", data.PERF_STAT / "grub-menu.awk", tmp_path / "grub.cfg"])
     lines = [line.split("\t") for line in listing.splitlines()]
     assert lines[0] == ["6.1-distro", "gnulinux-simple-1", "Debian", "0"]
     assert lines[3] == [
@@ -165,7 +170,9 @@ def test_a_control_that_moves_is_flagged(returned):
 
 
 def test_the_plot_has_each_median_and_each_boot(returned):
-    (axes,) = drawn(cli.main, ["campaign", "report", str(returned)]).axes
+    with mock.patch.object(Figure, "savefig", autospec=True) as save:
+        assert cli.main(["report", str(returned)]) == 0
+    (axes,) = save.call_args.args[0].axes
     assert [bar.get_width() for bar in axes.patches] == [202.5, 202.5, 182.5, 181.5, 102.5]
     assert list(axes.lines[-1].get_xdata()) == [100, 101, 102, 103, 104, 105]
 
@@ -236,7 +243,7 @@ def test_where_grub_cannot_clear_a_one_shot_entry(tmp_path, filesystem, layers, 
         (tmp_path / name).write_text(f"#!/bin/sh\nmain() {{ {body}; }}; main $1\n")
         (tmp_path / name).chmod(0o755)
     script = '. "$0/common.sh"; . "$0/boot-grub.sh"; grub=mock grub_cfg=grub.cfg; PATH=.:$PATH'
-    command = ["sh", "-euc", f"{script}; grub_check_environment", perfstat.SCRIPTS]
+    command = ["sh", "-euc", f"{script}; grub_check_environment", data.PERF_STAT]
     with pytest.raises(Error, match=f"is on {place}: use") if place else nullcontext():
         proc.output(command, cwd=tmp_path)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from auditperf import series, sources
+from auditperf.source import series, sources
 from auditperf.trees import checking, compiling, editing, patchcheck, portability
 from auditperf.trees.git import Repository
 from tiny_kernel import auditperf, make_series, make_tree, substitute

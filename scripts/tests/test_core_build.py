@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import cache, hostcheck, kconfig, sources
+from auditperf.build import kconfig
+from auditperf.core import cache, hostcheck
+from auditperf.source import sources
 from tiny_kernel import (
     FILES,
     auditperf,

@@ -7,12 +7,14 @@ import sys
 
 import pytest
 
-from auditperf import cache, hostcheck, kconfig, kernel, series, sources
-from auditperf.errors import Error
+from auditperf.build import kconfig, kernel
+from auditperf.core import cache, hostcheck
+from auditperf.core.errors import Error
 from auditperf.guest import programs, qemu
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
-from auditperf.userguest import attach, request
+from auditperf.guest.session import attach, request
+from auditperf.source import series, sources
 
 pytestmark = pytest.mark.guest
 
@@ -79,7 +81,7 @@ def test_a_host_like_oracle_linux(built, tmp_path, monkeypatch, capfd):
         "/usr/bin/env echo streamed >/dev/stderr; auditctl -D >/dev/null; sleep 1000 &\n"
     )
     wanted = request.Request(script, {"/test/needs-v3": program})
-    job = request.job(built, wanted, None, selinux=False, login=None, bash=False)
+    job = request.job(built, wanted, None, enforcing=False, login=None, bash=False)
     outcome = attach.run(Qemu(), built, job, interactive=False)
     assert (outcome.status, outcome.read("which")) == (0, "/usr/bin/readlink\n")
     assert "streamed" in capfd.readouterr().err
@@ -97,7 +99,8 @@ def test_no_guest_outlives_sigkill(machine, profile, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     script = f"""if True:
         import sys
-        from auditperf import kconfig, kernel, series, sources
+        from auditperf.build import kconfig, kernel
+        from auditperf.source import series, sources
         from auditperf.guest import job, qemu, uml
 
         class Piped({machine}):

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import cache, hostcheck, kconfig, kernel, proc, toolchain
-from auditperf.analyze import plugin
-from auditperf.errors import Error
+from auditperf.build import kconfig, kernel, toolchain
+from auditperf.core import cache, hostcheck, proc
+from auditperf.core.errors import Error
 from auditperf.guest import programs, qemu
+from auditperf.measure import plugin
 from test_core_build import tree  # noqa: F401
 from tiny_kernel import auditperf, failure, private_cache, write  # noqa: F401
 
@@ -148,4 +149,4 @@ def test_the_plugin_speaks_the_interface_of_qemu_11(install, tmp_path):
     files = [Path(__file__).with_name("qemu_11.c"), plugin.C / "marks.h"]
     host = programs.compile_c("qemu_11", files, ["-iquote", str(plugin.C), "-rdynamic", "-ldl"])
     subprocess.run([host, plugin._library(), f"out={tmp_path / 'windows'}"], check=True)
-    assert (tmp_path / "windows").read_text() == "[[14,1,0,0,0,0,0]]\n"
+    assert (tmp_path / "windows").read_text() == "[[14,1,0,0,0,0,0,0]]\n"

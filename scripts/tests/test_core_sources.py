@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import cache, debian, sources
-from auditperf.errors import Error
+from auditperf.core import cache, debian
+from auditperf.core.errors import Error
+from auditperf.source import sources
 from auditperf.trees.git import Repository
 from tiny_kernel import (
     failure,
@@ -142,7 +143,7 @@ def test_an_interrupted_entry_is_absent():
 
 def test_a_killed_entry_is_made_again_from_nothing():
     script = (
-        "import os; from auditperf import cache\n"
+        "import os; from auditperf.core import cache\n"
         "cache.entry('trees', 'key', lambda p: ((p / 'half').touch(), os.kill(os.getpid(), 9)))"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL

@@ -1,6 +1,6 @@
 import pytest
 
-from auditperf import series, sources
+from auditperf.source import series, sources
 from auditperf.trees import directories
 from auditperf.trees.git import Repository
 from tiny_kernel import (

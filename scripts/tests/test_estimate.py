@@ -9,13 +9,14 @@ from dataclasses import replace
 import pytest
 
 import debian_perf
-from auditperf import cli, rulefile, sources
-from auditperf.bench import samples
-from auditperf.bench.samples import Result, RuleFile, Sample, StepInfo
-from auditperf.errors import Error
+from auditperf import cli, rulefile
+from auditperf.core.errors import Error
+from auditperf.report import estimate
 from auditperf.rulefile import host
-from auditperf.workloads import estimate, load, prices
-from auditperf.workloads.load import Load
+from auditperf.samples import from_text, load, prices, store
+from auditperf.samples.bench import Result, RuleFile, Sample, StepInfo
+from auditperf.samples.load import Load
+from auditperf.source import sources
 
 STRACE = """\
 % time     seconds  usecs/call     calls    errors syscall
@@ -81,7 +82,7 @@ ADDED = {
 
 
 def read(text):
-    return estimate.read_load("sample", text.encode() if isinstance(text, str) else text)
+    return from_text.read("sample", text.encode() if isinstance(text, str) else text)
 
 
 @pytest.mark.parametrize(
@@ -236,7 +237,7 @@ def run(tmp_path, capsys):
         found += (replace(timed, step=step, runs=[ns]) for ns in boots)
     steps = [StepInfo(step, step, "") for step in ADDED]
     result = Result("steps", "7.3", "", {"cpu": "a CPU"}, [], steps, [], [], found)
-    path = samples.save(result, tmp_path)
+    path = store.save(result, tmp_path)
     (tmp_path / "strace").write_text(STRACE)
     (tmp_path / "perf").write_text(PLAIN)
 
@@ -315,7 +316,7 @@ def test_rules_are_found_by_their_name_or_by_what_their_file_holds(tmp_path, cap
         one = Sample("icount", "baseline", 0, "", name, "getpid", None, True, "call", [cost])
         found += [one, replace(one, context=False, runs=[0])]
     steps = [StepInfo("baseline", "", "")]
-    path = samples.save(
+    path = store.save(
         Result("rulesets", "7.3", "", {"cpu": ""}, [], steps, [], files, found), tmp_path
     )
 

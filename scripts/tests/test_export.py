@@ -3,10 +3,10 @@ import email.policy
 
 import pytest
 
-from auditperf import series
-from auditperf.bench import samples
-from auditperf.bench.samples import Result, Sample, StepInfo
-from auditperf.trees import exporting, git, plan
+from auditperf.samples import store
+from auditperf.samples.bench import Result, Sample, StepInfo
+from auditperf.source import plan, series
+from auditperf.trees import exporting, git
 from tiny_kernel import (
     auditperf,
     make_series,
@@ -31,22 +31,27 @@ def export(tmp_path):
     return run
 
 
-def store(directory, title):
+def stored(directory, title):
     taken = [
-        Sample("icount", step, 0, "2026-01-02", "37 rules", "getpid", None, True, "call", [count])
-        for step, count in (("baseline", 1500), ("two/2", 321))
+        Sample("icount", step, 0, "2026-01-02", case, "getpid", None, True, "call", [count])
+        for step, case, count in (
+            ("baseline", "37 rules", 1500),
+            ("two/2", "37 rules", 321),
+            ("baseline", "no audit context", 100),
+            ("baseline", "zero rules", 200),
+        )
     ]
     steps = [StepInfo("baseline", "baseline", ""), StepInfo("two/2", title, "two/1")]
-    kernels = [{"version": "5.10.0", "compiler": "gcc 12"}]
+    kernels = [{"version": "5.10.0", "compiler": "gcc 12", "profile": "bench"}]
     result = Result(
         "steps", "5.10", "auditperf bench", {"cpu": "any"}, kernels, steps, [], [], taken
     )
-    samples.save(result, directory)
+    store.save(result, directory)
 
 
 def test_mails_carry_author_base_figures_and_selftests_and_apply(tmp_path, export):
     repository = git.Repository.create(tmp_path / "linux", "base")
-    store(tmp_path / "results", "change 2")
+    stored(tmp_path / "results", "change 2")
     assert export("--author", "Zoë Example <zoe@example.org>", "-v", "2") == 0
     paths = sorted((tmp_path / "out").glob("*.patch"))
     mails = [email.message_from_bytes(p.read_bytes(), policy=email.policy.default) for p in paths]
@@ -54,8 +59,10 @@ def test_mails_carry_author_base_figures_and_selftests_and_apply(tmp_path, expor
     assert mails[0]["Subject"] == "[PATCH v2 0/4] audit: some changes"
     letter = mails[0].get_content()
     assert letter.startswith("What they are for.")
-    assert ["unpatched", "1,500", "1"] in [line.split() for line in letter.splitlines()]
-    assert ["patches", "1-2", "321", "1"] in [line.split() for line in letter.splitlines()]
+    assert ["unpatched", "1,500"] in [line.split() for line in letter.splitlines()]
+    assert ["patches", "1-2", "321", "-1,179", "(-78.6%)"] in [
+        line.split() for line in letter.splitlines()
+    ]
     assert letter.endswith(f"\nbase-commit: {git.head(repository.path)}\n")
     assert not any("Signed-off-by" in mail.get_content() for mail in mails)
     repository.am(series.load("5.10", str(tmp_path / "out")).patches)
@@ -63,7 +70,7 @@ def test_mails_carry_author_base_figures_and_selftests_and_apply(tmp_path, expor
 
 
 def test_figures_of_another_patch_are_not_passed_off(tmp_path, export, capsys):
-    store(tmp_path / "results", "something else")
+    stored(tmp_path / "results", "something else")
     assert export("--no-selftests") == 0
     letter = (tmp_path / "out" / series.COVER).read_text()
     assert exporting.NO_FIGURES in letter
@@ -105,7 +112,7 @@ def test_a_checkpatch_complaint_fails_the_export(tmp_path, export, capsys):
 def test_an_optional_patch_is_left_out_of_every_part(tmp_path, export, options):
     listing = tmp_path / "two/series"
     listing.write_text(f"# optional: 0002-audit-change-2.patch\n{listing.read_text()}")
-    store(tmp_path / "results", "change 2")
+    stored(tmp_path / "results", "change 2")
     assert export("--no-selftests", *options) == 0
     count, letter = 1 + len(options), (tmp_path / "out" / series.COVER).read_text()
     assert len(series.load("5.10", str(tmp_path / "out")).patches) == count

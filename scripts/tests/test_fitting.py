@@ -2,9 +2,9 @@
 
 import pytest
 
-from auditperf import data, series
-from auditperf.errors import Error
-from auditperf.trees import plan
+from auditperf.core import data
+from auditperf.core.errors import Error
+from auditperf.source import plan, series
 from tiny_kernel import make_series, make_tree, private_cache, substitute  # noqa: F401
 
 FILE = "kernel/auditsc.c"

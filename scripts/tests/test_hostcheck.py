@@ -2,8 +2,9 @@ import os
 
 import pytest
 
-from auditperf import cli, hostcheck
-from auditperf.errors import Error
+from auditperf import cli
+from auditperf.core import hostcheck
+from auditperf.core.errors import Error
 from auditperf.trees import portability
 
 

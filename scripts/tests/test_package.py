@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from auditperf import kconfig, series, sources
+from auditperf.build import kconfig
+from auditperf.source import series, sources
 from auditperf.trees import packaging
 from tiny_kernel import auditperf
 

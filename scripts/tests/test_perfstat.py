@@ -14,10 +14,15 @@ from pathlib import Path
 import pytest
 
 import debian_perf
-from auditperf import cli, kconfig, kernel, perfstat, proc, series, sources
-from auditperf.errors import Error
-from auditperf.guest import programs
+from auditperf import cli
+from auditperf.build import kconfig, kernel
+from auditperf.core import data, proc
+from auditperf.core.errors import Error
+from auditperf.guest import programs, selftest
 from auditperf.guest.qemu import Qemu
+from auditperf.report import perf
+from auditperf.samples import perfstat
+from auditperf.source import series, sources
 
 SKYLAKE = """\
 # started on Tue Sep 12 10:00:00 2023
@@ -103,8 +108,8 @@ def test_user_only_counts_are_flagged():
 
 @pytest.mark.parametrize("csv", [SKYLAKE, HYBRID, ONCE_UNPRIVILEGED])
 def test_awk_on_the_bench_host_agrees(tmp_path, csv):
-    rows = perfstat.load(store(tmp_path, csv)).table().rows[1:]
-    awk = ["awk", "-v", "calls=1000000", "-f", perfstat.SCRIPTS / "per-call.awk"]
+    rows = perf.counted(perfstat.load(store(tmp_path, csv))).rows[1:]
+    awk = ["awk", "-v", "calls=1000000", "-f", data.PERF_STAT / "per-call.awk"]
     lines = proc.output([*awk, tmp_path / "perf.csv"]).splitlines()
     assert [line.split()[:2] for line in lines] == [[r[0], r[1].replace(",", "")] for r in rows]
     assert ["(" in line for line in lines] == [bool(row[3]) for row in rows]
@@ -157,7 +162,7 @@ def test_host_info_warns_about_noisy_settings(tmp_path, governor, no_turbo, smt,
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    lines = proc.output(["sh", perfstat.SCRIPTS / "host-info.sh", tmp_path]).splitlines()
+    lines = proc.output(["sh", data.PERF_STAT / "host-info.sh", tmp_path]).splitlines()
     recorded = {"microcode=0x2007006", "mitigation.meltdown=Mitigation: PTI"}
     assert recorded | {"compiler=gcc (GCC) 8.3", f"smt={'on' if smt else 'off'}"} <= set(lines)
     warnings = [line.removeprefix("warning=") for line in lines if line.startswith("warning=")]
@@ -168,7 +173,7 @@ def perf_stat(tmp_path, perf, *options, **environment):
     """perf-stat.sh on known_faults.c, whose five repeats take 1, 4, 9, 16 and 25 faults a call."""
     program = programs.compile_c("known_faults", [Path(__file__).with_name("known_faults.c")])
     return subprocess.run(
-        ["sh", perfstat.SCRIPTS / "perf-stat.sh", *options],
+        ["sh", data.PERF_STAT / "perf-stat.sh", *options],
         env={**os.environ, "PERF": str(perf), "AUDIT_BENCH": str(program), **environment},
         cwd=tmp_path,
         capture_output=True,
@@ -216,7 +221,7 @@ def test_the_mean_follows_the_task_between_core_types(tmp_path):
     ]
     for number, text in enumerate(repeats):
         (tmp_path / str(number)).write_text(text)
-    mean = proc.output(["awk", "-f", perfstat.SCRIPTS / "mean.awk", "0", "1"], cwd=tmp_path)
+    mean = proc.output(["awk", "-f", data.PERF_STAT / "mean.awk", "0", "1"], cwd=tmp_path)
     assert perfstat.parse(mean) == {
         "cycles": perfstat.Counter(200, 50, 99.5, user_only=False),
         "branches": perfstat.Counter(7, None, 50, user_only=False),
@@ -239,7 +244,7 @@ def test_the_scripts_set_their_own_locale_time_zone_and_umask(tmp_path):
         (tmp_path / name).write_text(f'#!/bin/sh\n{tell}\nexec "{real}" "$@"\n')
         (tmp_path / name).chmod(0o755)
     foreign = {"LC_ALL": "C.UTF-8", "TZ": "EAST-13", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    proc.output(["sh", perfstat.SCRIPTS / "host-info.sh"], env=foreign)
+    proc.output(["sh", data.PERF_STAT / "host-info.sh"], env=foreign)
     before = os.umask(0o77)
     try:
         done = perf_stat(tmp_path, "perf", "-r", "1", "-o", "result", **foreign)
@@ -257,7 +262,7 @@ def test_the_scripts_set_their_own_locale_time_zone_and_umask(tmp_path):
 @pytest.mark.guest
 def test_real_perf_in_a_guest_counts_the_timed_runs_only():
     built = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
-    job = perfstat.job(["-r", "2", "--", "--iterations", "500", "--runs", "2"])
+    job = selftest.under_perf(["-r", "2", "--", "--iterations", "500", "--runs", "2"])
     outcome = Qemu().cached(built, job)
     result = perfstat.load(outcome.out / "result")
     assert (result.calls, len(result.ns), result.emulated) == (1000, 4, True)

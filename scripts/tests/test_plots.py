@@ -2,26 +2,23 @@
 
 import io
 from pathlib import Path
-from unittest import mock
 
 import matplotlib.image
 import pytest
 from matplotlib.figure import Figure
 
-from auditperf.bench import plots, samples
-from auditperf.bench.suites import NO_CONTEXT
-from auditperf.workloads import plots as workload_plots
-from auditperf.workloads.stored import Run, Sample
+from auditperf.report import views
+from auditperf.samples.records import NO_CONTEXT
+from auditperf.samples.workloads import Run, Sample
 from test_bench import result, sample, steps_result
 
 STATE = {"cpu": "a CPU"}
 
 
-def drawn(function, *arguments):
-    """The figure that `function` saves."""
-    with mock.patch.object(Figure, "savefig", autospec=True) as save:
-        function(*arguments)
-    return save.call_args.args[0]
+def drawn(stored):
+    figure = Figure()
+    views._SUITES[stored.suite][1](stored, figure)
+    return figure
 
 
 def bars(axes):
@@ -37,7 +34,7 @@ def lines(axes):
 
 
 def test_steps():
-    counted, timed = drawn(plots.png, steps_result()).axes
+    counted, timed = drawn(steps_result()).axes
     assert dict(zip(names(counted), bars(counted), strict=True)) == {
         **{NO_CONTEXT: 200, "zero rules": 300, "baseline": 1500},
         **{"tuning/1": 1100, "tuning/2": 1100, "index/7": 400},
@@ -52,7 +49,7 @@ def test_scaling():
         taken.append(sample(step, 200, case="0 rules", context=False))
         for count in (100, 0):
             taken.append(sample(step, 300 + slope * count, case=str(count), rules={"exit": count}))
-    (axes,) = drawn(plots.png, result("scaling", {"index/7": "index/6"}, taken)).axes
+    (axes,) = drawn(result("scaling", {"index/7": "index/6"}, taken)).axes
     assert lines(axes) == {
         "baseline (900 at 100)": [[0, 100], [100, 900]],
         "index/7 (100 at 100)": [[0, 100], [100, 100]],
@@ -67,13 +64,18 @@ def test_rulesets():
         for syscall, cost in each.items()
         for context in (False, True)
     ]
-    panels = drawn(plots.png, result("rulesets", {"index/7": "index/6"}, taken)).axes
+    panels = drawn(result("rulesets", {"index/7": "index/6"}, taken)).axes
     assert {a.get_title(): bars(a) for a in panels} == {"stat": [500, 50], "open": [900, 90]}
     assert names(panels[0]) == ["my.rules"]
 
 
 def test_the_image_is_not_blank():
-    image = plots.png(samples.load(Path(__file__).with_name("format1") / "scaling.samples.json"))
+    image = (
+        views.load(Path(__file__).with_name("format1") / "scaling.samples.json")
+        .sections[0]
+        .blocks[-1]
+        .png
+    )
     pixels = matplotlib.image.imread(io.BytesIO(image))
     assert (pixels[..., 0] - pixels[..., 2] > 0.7).sum() > 500, "the index's line is orange"
 
@@ -81,7 +83,7 @@ def test_the_image_is_not_blank():
 def test_programs():
     counts = {NO_CONTEXT: 1000, "baseline": 1500, "index/7": 1100}
     run = Run("programs", "icount", "", [Sample(s, [n], STATE, "dd") for s, n in counts.items()])
-    (axes,) = drawn(workload_plots.png, run).axes
+    (axes,) = drawn(run).axes
     assert (names(axes), bars(axes)) == (["dd"], [50, 10])
 
 
@@ -89,7 +91,7 @@ def test_rate():
     times = [(NO_CONTEXT, 0, 100), (NO_CONTEXT, 9, 1000), ("baseline", 0, 200)]
     times.append(("baseline", 9, 1250))
     run = Run("rate", "icount", "", [Sample(s, [ns], STATE, steps=n) for s, n, ns in times])
-    (axes,) = drawn(workload_plots.png, run).axes
+    (axes,) = drawn(run).axes
     assert lines(axes) == {"baseline": [[1e6, 20], [1e7, 50]]}
 
 
@@ -101,6 +103,6 @@ def test_cold():
         for kb, ns in zip((0, 1024, 102_400), each, strict=True)
     ]
     walks = [Sample("host", [10], STATE, working_set_kb=kb, steps=1) for kb in (1024, 102_400)]
-    timed, warm, *_ = drawn(workload_plots.png, Run("cold", "uml", "", taken, walks=walks)).axes
+    timed, warm, *_ = drawn(Run("cold", "uml", "", taken, walks=walks)).axes
     assert lines(timed)["baseline"] == [[0, 1000], [1, 3000], [2, 9000]]
     assert lines(warm)["baseline"][-1] == pytest.approx([2e6, 66.67])

@@ -7,25 +7,21 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import kconfig, kernel, selftest, series, sources
-from auditperf.analyze import (
-    codegen,
-    collect,
-    disassembly,
-    geometry,
-    objects,
-    plugin,
-    profile,
-    sampled,
-    skew,
-)
-from auditperf.analyze.plugin import Counts
-from auditperf.errors import Error
-from auditperf.guest import programs
+from auditperf import cli
+from auditperf.build import kconfig, kernel
+from auditperf.core import data
+from auditperf.core.errors import Error
+from auditperf.guest import programs, selftest
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
-from auditperf.guest.uml import Uml
+from auditperf.measure import analysis as collect
+from auditperf.measure import codegen, disassembly, objects, plugin, profile, skew
+from auditperf.measure.methods import UML
 from auditperf.rulefile import reader
+from auditperf.samples import geometry, placement, sampled, store
+from auditperf.samples.counts import Counts, total
+from auditperf.source import series, sources
+from auditperf.verify import builds
 
 pytestmark = pytest.mark.guest
 
@@ -72,7 +68,7 @@ def known(baseline):
         runs.setdefault(name, []).append((trace, int(ticks)))
     return {
         name: (
-            plugin.total(plugin.typical([trace for trace, _ in found[1:]])[0].values()),
+            total(plugin.typical([trace for trace, _ in found[1:]])[0].values()),
             min(ticks for _, ticks in found),
         )
         for name, found in runs.items()
@@ -81,7 +77,7 @@ def known(baseline):
 
 @pytest.fixture(scope="module")
 def study(baseline):
-    return profile.measure(baseline, 37, ["getpid", "stat"], geometry.DEFAULT)
+    return profile.measure(baseline, 37, ["getpid", "stat"], geometry.DEFAULT)[0]
 
 
 @pytest.mark.parametrize("name", KNOWN)
@@ -114,14 +110,14 @@ def test_only_the_audited_task_runs_audit_code(study):
     for found in study.values():
         assert "__audit_syscall_exit" in found.audited.functions()
         assert not [name for name in found.unaudited.functions() if name.startswith("__audit")]
-        assert plugin.total(found.audited.functions().values()) == found.audited.total
+        assert total(found.audited.functions().values()) == found.audited.total
 
 
 def test_the_disassembled_loop_is_the_one_that_runs(baseline, study):
     compiled = objects.compile_step(baseline.source, baseline.step, kconfig.BENCH, debug=True)
     loop = codegen.examine([disassembly.read(path) for path in compiled]).loop
     few = study["getpid"].audited.total
-    more = profile.measure(baseline, 47, ["getpid"], geometry.DEFAULT)["getpid"].audited.total
+    more = profile.measure(baseline, 47, ["getpid"], geometry.DEFAULT)[0]["getpid"].audited.total
     assert more.instructions - few.instructions == 10 * len(loop.lines)
     assert more.loads - few.loads == 10 * loop.loads
     assert (more.branches - few.branches, more.taken - few.taken) == (
@@ -138,11 +134,35 @@ def test_annotation_shows_the_mask_test_once_for_each_rule(study):
 
 
 def test_the_worst_placement_misses_on_every_rule(baseline):
-    best, worst = (skew.forced(baseline, 37, how, geometry.DEFAULT) for how in skew.FORCED)
+    best, worst = (skew.forced(baseline, 37, how, geometry.DEFAULT) for how in placement.FORCED)
     assert sorted(best.landing.rules.values()) == [4] * 3 + [5] * 5
     assert list(worst.landing.rules.values()) == [37]
     assert best.counts.instructions == worst.counts.instructions
     assert best.counts.misses[0] < 37 <= worst.landing.conflicts(8) <= worst.counts.misses[0]
+
+
+def test_a_lookup_locks_and_writes_the_working_directory_that_processes_share():
+    built = builds.build(sources.get("5.10"), series.BASELINE, kconfig.VERIFY)
+    found, _ = profile.measure(built, 37, ["getpid", "stat"], (), sharing=True)
+    getpid, stat = ((p.audited.total, p.unaudited.total) for p in found.values())
+    assert getpid[0].shared == getpid[1].shared == 0
+    assert stat[0].shared > stat[1].shared
+    assert found["stat"].audited.functions()["lockref_get"].shared > 0
+
+
+def test_analyze_from_end_to_end(tmp_path):
+    options = (
+        "--series tuning/1 --part layout code counts placement --syscall getpid --compiler gcc"
+    )
+    assert cli.main(["analyze", *options.split(), "--out", str(tmp_path)]) == 0
+    analysis = store.load_any(tmp_path / "raw.json")
+    stock, tuned = (sum(cost.added.values()) for cost in analysis.costs)
+    assert stock - tuned > 297
+    assert len(analysis.forced) == 4
+    page = (tmp_path / "report.md").read_text()
+    assert f"{stock:,} on baseline, {tuned:,} on tuning" in page
+    assert "changes the loop" in page
+    assert "kmalloc-512" in page
 
 
 @pytest.mark.long
@@ -157,10 +177,10 @@ def test_boots_differ_and_keep_a_users_rules():
     lines = [f"-a always,exit -F arch=b64 -S mount -F uid={uid}" for uid in range(30)]
     rules = reader.from_text("mine", "\n".join([*lines, "-w /etc/passwd -p wa", "-w /srv/ -p w"]))
     built = build(kind=kconfig.UML)
-    boots = [skew.boot(Uml(), built, rules, skew.CHURN, seed, 1) for seed in range(1, 5)]
+    boots = skew.timed(UML, [built], rules, [(placement.CHURN, seed) for seed in range(1, 5)], 1)
     assert {sum(boot.landing.rules.values()) for boot in boots} == {31}
     assert len({str(boot.landing.rules) for boot in boots}) > 1
-    assert skew.reachable([boot.landing for boot in boots]) == list(range(0, 64, 8))
+    assert placement.reachable([boot.landing for boot in boots]) == list(range(0, 64, 8))
 
 
 @pytest.mark.long
@@ -173,7 +193,10 @@ def test_real_perf_record_finds_the_walk(baseline):
     arguments = ["/out/result", "--rules", "500", "--iterations", "3000", "--runs", "3"]
     job = Job(
         f"SYMBOLS=/System.map sh /perf-record.sh {shlex.join(arguments)}",
-        files={"/perf-record.sh": sampled.SCRIPT, "/System.map": baseline.path / "System.map"},
+        files={
+            "/perf-record.sh": data.PERF_STAT / "perf-record.sh",
+            "/System.map": baseline.path / "System.map",
+        },
         programs=[selftest.program(), programs.find("perf")],
         memory_mb=512,
     )

@@ -9,43 +9,46 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import cli, data
-from auditperf.bench import plots, report, samples
-from auditperf.bench.table import Table
-from auditperf.errors import Error
-from auditperf.workloads import plots as workload_plots
-from auditperf.workloads import report as workload_report
-from auditperf.workloads import stored
+from auditperf import cli
+from auditperf.core import data
+from auditperf.core.errors import Error
+from auditperf.report import style
+from auditperf.report.table import Table
+from auditperf.report.views import make
+from auditperf.samples import store
+from auditperf.samples.analysis import Analysis
+from auditperf.samples.bench import Result
+from auditperf.samples.workloads import Run
+from auditperf.source import series
 
 OLD = Path(__file__).with_name("format1")
-MAKERS = {samples.SUFFIX: report.make, stored.SUFFIX: workload_report.make}
-REPORTS = sorted(p for top in ("bench", "workloads") for p in (data.RESULTS / top).rglob("*.md"))
 GONE = object()
 
 
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing and printing take most of a report's time, and have tests of their own."""
-    monkeypatch.setattr(plots, "png", lambda result: result.suite != "matching" and b"plot")
-    monkeypatch.setattr(workload_plots, "png", lambda _: b"plot")
+    monkeypatch.setattr(style, "png", lambda _: b"plot")
     monkeypatch.setattr(Table, "show", lambda _: None)
 
 
-def make(path, directory):
-    MAKERS["".join(path.suffixes[-2:])](path, directory)
+def test_the_stored_reports_follow_from_their_samples_and_nothing_is_stale(undrawn, tmp_path):
+    def files(top):
+        return {path.relative_to(top): path for path in top.rglob("*") if path.is_file()}
+
+    assert cli.main(["report", str(data.RESULTS), "--out", str(tmp_path)]) == 0
+    made, kept = files(tmp_path), files(data.RESULTS)
+    raw = {path.relative_to(data.RESULTS) for path in store.find(data.RESULTS)[0]}
+    assert {name for name in kept if name.parts[0] != "verify"} == {*made, *raw}
+    for name in (name for name in made if name.suffix in (".md", ".json")):
+        assert kept[name].read_text("utf-8") == made[name].read_text("utf-8"), name
 
 
-@pytest.mark.parametrize("path", REPORTS, ids=lambda path: str(path.relative_to(data.RESULTS)))
-def test_each_stored_report_follows_from_its_samples(undrawn, tmp_path, path):
-    (source,) = filter(Path.exists, (path.with_name(path.stem + suffix) for suffix in MAKERS))
-    make(source, tmp_path)
-    assert (tmp_path / path.name).exists()
-    for made in tmp_path.iterdir():
-        kept = path.with_name(made.name).read_bytes()
-        if made.suffix == ".png":
-            assert kept.startswith(b"\x89PNG")
-        else:
-            assert kept.decode() == made.read_text("utf-8"), f"make it again from {source}"
+def test_stored_results_are_of_the_patches_that_ship():
+    for path in store.find(data.RESULTS)[0]:
+        stored = store.load_any(path)
+        for kernel in stored.kernels:
+            assert series.step(stored.base, kernel["step"]).title == kernel["title"], path
 
 
 @pytest.mark.parametrize(
@@ -58,13 +61,15 @@ def test_each_stored_report_follows_from_its_samples(undrawn, tmp_path, path):
         ("scaling.samples.json", "| 10,000 | 190,581 | 160 |"),
         ("matching.samples.json", "| after 1,000 others | 38,872 | 19,617 (-49.5%) |"),
         ("programs.raw.json", "| dd | index/9 | 12,294,527 | 0.24% | +30.4% | -58.1% |"),
+        ("rate.raw.json", "| 0 | 454,415 | 31.1% | 31.3% | 6.1% |"),
+        ("cold.raw.json", " | 47 | 79 | 6 | -279 (-82.4%) [-314, -233] |"),
+        ("raw.json", "| ns: +201.2 (+61.3%) [+149.9, +292.6] | timed |"),
     ],
 )
 def test_results_of_the_first_release_still_open(undrawn, tmp_path, name, row):
     make(OLD / name, tmp_path)
-    text = (tmp_path / f"{name.partition('.')[0]}.md").read_text("utf-8")
-    assert row in text
-    assert "index/9" in text
+    (page,) = tmp_path.glob("*.md")
+    assert row in page.read_text("utf-8")
 
 
 def test_estimate_prices_the_steps_of_the_first_release(capsys):
@@ -90,7 +95,7 @@ def damaged(value, others):
 def priced(path, directory):
     with pytest.MonkeyPatch.context() as patch:
         said = []
-        patch.setattr("auditperf.ui.say", said.append)
+        patch.setattr("auditperf.core.ui.say", said.append)
         if cli.main(["estimate", "--rate=1", f"--result={path}"]):
             raise Error(said[0])
 
@@ -138,9 +143,9 @@ def test_the_damaged_part_is_named(tmp_path, capsys, command, damage, cause):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("load", [samples.load, stored.load])
+@pytest.mark.parametrize("kind", [Result, Run, Analysis])
 @pytest.mark.parametrize("content", [b"", b'{"format": 1, "su', b"\xff\0\xfe", b"[" * 9999])
-def test_a_file_that_is_not_json_is_named(tmp_path, load, content):
+def test_a_file_that_is_not_json_is_named(tmp_path, kind, content):
     (tmp_path / "result").write_bytes(content)
     with pytest.raises(Error, match="result is damaged"):
-        load(tmp_path / "result")
+        store.load(tmp_path / "result", kind)

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from auditperf import rulefile
-from auditperf.errors import Error
+from auditperf.core.errors import Error
+from auditperf.guest import loader
 from auditperf.guest.job import Outcome
 from auditperf.rulefile import names, reader
 
@@ -191,17 +192,17 @@ def outcome(tmp_path, log, held):
 def test_rejected_lines_keep_their_own_numbers(tmp_path):
     rules = rulefile.from_text("t", "# x\n-w /a\n\n-Z\n-A always,exit\n-a task,never\n")
     log = "Option -Z on line 3 is invalid\nThere was an error in line 3 of /r\n"
-    loaded = rulefile.loaded(rules, outcome(tmp_path, log, 3))
+    loaded = loader.loaded(rules, outcome(tmp_path, log, 3))
     assert [str(remark) for remark in loaded.rejected] == ["t:4: Option -Z is invalid: -Z"]
     assert [line.number for line in loaded.lines] == [6, 5, 2]
 
 
 def test_a_rule_that_vanishes_silently_is_an_error(tmp_path):
     with pytest.raises(Error, match="accepted 2 lines of t, but the kernel holds 1"):
-        rulefile.loaded(rulefile.from_text("t", "-w /a\n-w /b"), outcome(tmp_path, "", 1))
+        loader.loaded(rulefile.from_text("t", "-w /a\n-w /b"), outcome(tmp_path, "", 1))
 
 
 def test_nothing_loaded_is_an_error(tmp_path):
     log = "Bad\nThere was an error in line 2 of /r\n"
     with pytest.raises(Error, match="no rule of t could be loaded: t:1: Bad: -w a"):
-        rulefile.loaded(rulefile.from_text("t", "-w a"), outcome(tmp_path, log, 0))
+        loader.loaded(rulefile.from_text("t", "-w a"), outcome(tmp_path, log, 0))

@@ -9,12 +9,14 @@ from argparse import Namespace
 
 import pytest
 
-from auditperf import cli, kernel, rulefile, series, sources
-from auditperf.bench import arguments
-from auditperf.bench.methods import ICOUNT
-from auditperf.errors import Error
+from auditperf import cli, given, rulefile
+from auditperf.build import kernel
+from auditperf.core.errors import Error
+from auditperf.guest import loader
 from auditperf.guest.job import Job
+from auditperf.measure.methods import ICOUNT
 from auditperf.rulefile import guesses, host, names
+from auditperf.source import series, sources
 
 
 @pytest.fixture(autouse=True)
@@ -33,13 +35,13 @@ def write(tmp_path):
 
 
 def own(path):
-    return rulefile.given(path, Namespace(this_host=True))
+    return given.rules(path, Namespace(this_host=True))
 
 
 def test_guesses_are_named_with_their_opposite(write, capsys):
     paths = ["/data", "/var/www", "/etc/passwd", "/opt/x/", "/etc/x.d", "/srv/a", "/srv/a/b.conf"]
     path = write("".join(f"-w {path}\n" for path in paths))
-    rules = rulefile.given(path, Namespace(this_host=False))
+    rules = given.rules(path, Namespace(this_host=False))
     told = capsys.readouterr().err
     assert "guessed: a.rules:1-2 (/data, /var/www): the path is a file;" in told
     assert "guessed: a.rules:5 (/etc/x.d): the path is a directory;" in told
@@ -131,12 +133,12 @@ def test_every_command_reads_rules_alike(command, write, tmp_path, capsys, monke
     ],
 )
 def test_lines_that_stop_the_measurement_are_named(write, capsys, line, verdict):
-    path, args = write(f"-w /etc/\n{line}\n"), Namespace(this_host=False, suite=["rulesets"])
+    path, args = write(f"-w /etc/\n{line}\n"), Namespace(this_host=False)
     if verdict == "refused":
         with pytest.raises(Error, match=f"a.rules:2: {re.escape(line)} (turns|drops)"):
-            arguments.rule_set(path, args)
+            given.measurable(path, args, [None, 1000])
     else:
-        arguments.rule_set(path, args)
+        given.measurable(path, args, [None, 1000])
         told = re.findall(r"warning: a.rules:2: .*?(may|forked)", capsys.readouterr().err)
         assert "".join(told) == verdict
 
@@ -158,7 +160,7 @@ def test_a_workload_forks_under_its_login_uid(write, capsys):
 def test_escapes_are_spelled_out_on_every_way_to_the_terminal(terminal):
     program = """
 import argparse
-from auditperf import ui
+from auditperf.core import ui
 text = "a\\x1b]0;title\\x07\\x9b\\r\\udce9\\u00e9"
 ui.say(text)
 ui.warn(text)
@@ -206,8 +208,8 @@ def test_a_real_listing_loads_as_the_rules_that_it_came_from(write):
     stock = kernel.build(sources.get("7.3"), series.BASELINE, ICOUNT.profile)
 
     def listed(rules):
-        outcome = ICOUNT.machine.cached(stock, rulefile.equip(Job(rulefile.LOAD), rules))
-        assert rulefile.loaded(rules, outcome).rejected == ()
+        outcome = ICOUNT.machine.cached(stock, loader.equip(Job(loader.LOAD), rules))
+        assert loader.loaded(rules, outcome).rejected == ()
         return outcome.read("rules.listed")
 
     written = r"""

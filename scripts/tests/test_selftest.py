@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import kconfig, kernel, proc, selftest, series, sources
-from auditperf.guest import programs
+from auditperf.build import kconfig, kernel
+from auditperf.core import proc
+from auditperf.guest import programs, selftest
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
+from auditperf.source import series, sources
 
+CALLS = ("getpid", "read", "stat", "open", "enoent", "openfail")
 pytestmark = pytest.mark.guest
 
 PASS, FAIL, USAGE, SKIP = 0, 1, 2, 4
@@ -78,7 +81,7 @@ def test_default_run_is_ktap_with_37_rules(counted):
     results = [line.split()[:2] for line in lines[2:] if not line.startswith("#")]
     assert results == [["ok", str(number)] for number in range(1, 9)]
     found = samples(counted, "default")
-    assert tuple(sample["syscall"] for sample in found) == selftest.SYSCALLS
+    assert tuple(sample["syscall"] for sample in found) == CALLS
     for sample in found:
         assert sample["rules"] == {"total": 37, "exit": 37, "covering": 5}
         assert (len(sample["ns"]), sample["context"], sample["proven"]) == (3, True, True)
@@ -120,7 +123,7 @@ def test_exec_hands_on_output_and_status(counted):
 def test_another_directory_is_used_and_left_empty(counted):
     check(counted, "elsewhere", PASS)
     assert counted.read("elsewhere.left") == ""
-    in_tmp = samples(counted, "default")[selftest.SYSCALLS.index("stat")]
+    in_tmp = samples(counted, "default")[CALLS.index("stat")]
     assert min(samples(counted, "elsewhere")[0]["ns"]) > min(in_tmp["ns"])  # one level deeper
 
 

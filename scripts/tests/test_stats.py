@@ -3,7 +3,7 @@ import random
 import pytest
 import scipy.stats
 
-from auditperf.bench import stats
+from auditperf.report import stats
 
 
 def test_summary():

@@ -7,11 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from auditperf import cli, kernel, series, sources
-from auditperf.errors import Error
+from auditperf import cli
+from auditperf.build import kernel
+from auditperf.core.errors import Error
 from auditperf.guest import initramfs
 from auditperf.guest.job import Outcome
 from auditperf.guest.machine import Machine
+from auditperf.source import series, sources
 from auditperf.verify import (
     builds,
     cases,
@@ -114,7 +116,7 @@ def test_both_kernels_may_depart_from_only_so_many_expectations(monkeypatch):
 @pytest.mark.parametrize("damage", [None, b"", EVENT])
 def test_a_damaged_boot_is_made_again(damage, tmp_path, monkeypatch):
     class Guest(Machine):
-        command = script = lambda *_: ""
+        command = script = line = lambda *_: ""
 
         def run(self, kernel, job):
             outcome = Outcome(tmp_path / "boot")

@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import cli, kconfig, kernel, proc, series, sources
+from auditperf import cli
+from auditperf.build import kconfig, kernel
+from auditperf.core import proc
 from auditperf.guest import programs
+from auditperf.source import series, sources
 from auditperf.verify import builds, cases, compare, random_cases, runner, stress
 from auditperf.verify.cases import Case
 

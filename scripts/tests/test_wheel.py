@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from auditperf import data
+from auditperf.core import data
 
-SHIPPED = ("patches", "kernel-config", "selftests", "results", "scripts/perf-stat")
+SHIPPED = ("patches", "kernel-config", "selftests", "scripts/perf-stat")
 
 
 def tracked(*paths):
@@ -42,10 +42,14 @@ def run(site, *command):
 
 
 def test_everything_is_shipped_and_found(site):
-    found = run(site, sys.executable, "-c", "from auditperf import data; print(data.ROOT)")
+    found = run(site, sys.executable, "-c", "from auditperf.core import data; print(data.ROOT)")
     root = Path(found.strip())
     assert root.is_relative_to(site)
     assert [name for name in tracked(*SHIPPED) if not (root / name).is_file()] == []
+    shipped = {str(path.relative_to(root)) for path in root.glob("results/**/*") if path.is_file()}
+    assert shipped == {
+        name for name in tracked("results") if name.endswith(("samples.json", "raw.json"))
+    }
     code = (name.removeprefix("scripts/") for name in tracked("scripts/auditperf"))
     assert [name for name in code if not (site / name).is_file()] == []
     assert "bench" in run(site, site / "bin/auditperf", "--help")

@@ -7,16 +7,23 @@ from types import SimpleNamespace
 
 import pytest
 
-from auditperf import cli, rulefile, sources
-from auditperf.bench import lineup
-from auditperf.bench.methods import ICOUNT, UML
-from auditperf.bench.suites import NO_CONTEXT
-from auditperf.errors import Error
+from auditperf import cli, rulefile
+from auditperf.build.kernel import Builder
+from auditperf.core.errors import Error
+from auditperf.guest import turns
 from auditperf.guest.job import Job, Outcome
-from auditperf.workloads import cold, rate, real, report, stored
-from auditperf.workloads.setting import Setting, helper
-from auditperf.workloads.stored import Run, Sample
-from test_bench import result
+from auditperf.measure import cold, lineup, real, rounds
+from auditperf.measure.methods import ICOUNT
+from auditperf.measure.rounds import Entrant
+from auditperf.measure.setting import Setting
+from auditperf.measure.workload import Workload, helper
+from auditperf.report import losses, views
+from auditperf.report import workloads as report
+from auditperf.samples import store
+from auditperf.samples.records import CONTROL, NO_CONTEXT
+from auditperf.samples.workloads import Run, Sample, from_host, parse
+from auditperf.source import sources
+from test_bench import unbuilt
 
 STATE = {"cpu": "$a$ CPU", "pti": True, "pcid": False, "thp": "never", "huge_kb": 0}
 
@@ -37,7 +44,7 @@ def test_audit_rate_runs_alone():
         (64, 900, 5, 2),
     ]
     flags = subprocess.check_output(["grep", "-m1", "^flags", "/proc/cpuinfo"], text=True).split()
-    state = rate.parse("host", text)[0].environment
+    state = parse("host", text)[0].environment
     assert (state["pti"], state["pcid"]) == ("pti" in flags, "pcid" in flags)
 
 
@@ -76,7 +83,7 @@ def test_host_files_must_compare(tmp_path, text, message):
     (tmp_path / "none").write_text(line(900))
     (tmp_path / "other").write_text(text)
     with pytest.raises(Error, match=message):
-        rate.from_host([(name, tmp_path / name) for name in ("none", "other")])
+        from_host([(name, tmp_path / name) for name in ("none", "other")])
 
 
 def test_a_walk_cools_the_caches_only_as_far_as_it_gets():
@@ -89,10 +96,10 @@ def test_a_walk_cools_the_caches_only_as_far_as_it_gets():
     walk = Sample("host", [10_000], STATE, working_set_kb=1024, steps=1000)
     run = Run("cold", "uml", "37 rules", samples, walks=[walk])
     # At 10 ns a line, 10,240 ns touch 64 KB, and a millisecond all that there is.
-    part, whole = cold.curve(run, "baseline", 1024, [1e9 / 10_240, 1000])
+    part, whole = losses.modelled(run, "baseline", 1024, [1e9 / 10_240, 1000])
     assert part.lost == pytest.approx(100 * 300 / 10_540)
     assert whole.lost == pytest.approx(100 * 1000 / 1_001_000)
-    assert cold.curve(run, "baseline", 0, [1e6])[0].lost == pytest.approx(100 * 100 / 1100)
+    assert losses.modelled(run, "baseline", 0, [1e6])[0].lost == pytest.approx(100 * 100 / 1100)
 
 
 def test_the_prediction_is_checked_against_the_count():
@@ -100,91 +107,80 @@ def test_the_prediction_is_checked_against_the_count():
     samples = [Sample(step, runs, STATE, "dd") for step, runs in counts.items()]
     run = Run("programs", "icount", "37 rules", samples, prices={"baseline": {"getpid": 55}})
     run = replace(run, strace={"dd": "calls syscall\n10 write\n10 total\n"})
-    counted, checked = report.SUITES["programs"](run)
+    counted, checked = report.programs(run)
     assert counted.rows[1] == ["dd", "baseline", "2,000", "0.00%", "+33.3%", ""]
     assert checked.rows == [["dd", "baseline", "10", "25.0%", "27.5%", "+10.0%"]]
 
 
 def test_damaged_results_are_refused(tmp_path):
-    path = stored.save(Run("rate", "icount", "37 rules", []), tmp_path)
+    path = store.save(Run("rate", "icount", "37 rules", []), tmp_path)
     with pytest.raises(Error, match="incomplete"):
-        report.make(path, tmp_path)
+        views.make(path, tmp_path)
     path.write_text(path.read_text().replace('"format": 1', '"format": 9'))
     with pytest.raises(Error, match="format 9"):
-        report.make(path, tmp_path)
+        views.make(path, tmp_path)
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.fixture
-def timed(tmp_path, monkeypatch):
-    """A setting whose guests all give the same cold times, and the steps that it has booted."""
-    booted = []
+def test_cold_times_are_paired_and_leave_out_the_clock(tmp_path, monkeypatch):
+    def together(machine, boots, seed):
+        paired.append([(kernel.id, "--no-context" in job.script) for kernel, job in boots])
+        for index in range(len(boots)):
+            outcome = Outcome(tmp_path / str(index))
+            outcome.out.mkdir(parents=True)
+            raw = {
+                "working_set_kb": 64,
+                "iterations": 10,
+                "ns": [1300, 2400],
+                "clock_ns": [300, 400],
+            }
+            (outcome.out / "cold").write_text(json.dumps(raw))
+            (outcome.path / "console.log").touch()
+            yield outcome
 
-    def run(kernel, job):
-        booted.append(kernel.step if "--no-context" not in job.script else NO_CONTEXT)
-        outcome = Outcome(tmp_path / "guest")
-        outcome.out.mkdir(parents=True)
-        raw = {"working_set_kb": 64, "iterations": 10, "ns": [1300, 2400], "clock_ns": [300, 400]}
-        (outcome.out / "cold").write_text(json.dumps(raw))
-        return outcome
-
-    monkeypatch.setattr(cold, "UML", replace(UML, machine=SimpleNamespace(run=run)))
-    monkeypatch.setattr(cold, "proc", SimpleNamespace(output=lambda _: line(900)))
-    builder = SimpleNamespace(
-        source=SimpleNamespace(base="5.10"),
-        build=lambda step, _: SimpleNamespace(step=step.name, describe=dict),
+    paired = []
+    monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(turns, "together", together)
+    monkeypatch.setattr(
+        cold, "UML", replace(cold.UML, machine=SimpleNamespace(key=lambda *_: "", version=str))
     )
-    return Setting(builder, lineup.choose("5.10", ["tuning/1"]), boots=6), booted
-
-
-def test_cold_times_leave_out_the_clock(timed):
-    run = cold.measure(timed[0])
-    assert [sample.runs for sample in run.select(step="baseline")] == [[100, 200]] * 6
+    monkeypatch.setattr(cold, "proc", SimpleNamespace(output=lambda _: line(900)))
+    run = cold.measure(Workload(unbuilt(["tuning/1"], boots=6)))
+    assert (
+        paired
+        == [[("baseline", True), ("baseline", False), ("tuning/1", False), ("baseline", False)]] * 6
+    )
+    assert [sample.runs for sample in run.select(step=CONTROL)] == [[100, 200]] * 6
     assert run.distinct("working_set_kb") == [64]
 
 
-def test_timed_rounds_have_every_step_in_a_varying_order(timed):
-    setting, booted = timed
-    cold.measure(setting)
-    rounds = [booted[start : start + 3] for start in range(0, len(booted), 3)]
-    assert [sorted(each) for each in rounds] == [["baseline", NO_CONTEXT, "tuning/1"]] * 6
-    assert len({each[0] for each in rounds}) > 1
-
-
-def test_only_the_audited_steps_run_inside_the_kselftest(timed):
-    jobs = [timed[0].for_step(Job("work"), step) for step in (NO_CONTEXT, "baseline")]
+def test_only_the_audited_steps_run_inside_the_kselftest():
+    jobs = [Workload(unbuilt([])).for_step(Job("work"), step) for step in (NO_CONTEXT, "baseline")]
     assert ["audit_bench" in job.script for job in jobs] == [False, True]
 
 
-def test_rules_that_load_on_some_kernels_only_are_refused(timed, monkeypatch):
-    setting, booted = timed
-    monkeypatch.setattr(rulefile, "loaded", lambda *_: SimpleNamespace(rejected=booted[-1:]))
-    setting = replace(setting, rules=rulefile.from_text("mine", "-w /etc/\n"))
-    with pytest.raises(Error, match="loads on some kernels only"):
-        setting.measure("cold", cold.UML, lambda _: Job(""), lambda *_: [])
-
-
-def test_a_program_is_counted_by_its_busy_time(timed, tmp_path, monkeypatch):
-    outcome = Outcome(tmp_path)
-    outcome.out.mkdir()
-    said = {"environment": line(1), "dd": "100 9000\n110 9000\n", "dd.records": "1\n"}
-    for name, text in said.items():
-        (outcome.out / name).write_text(text)
-    machine = SimpleNamespace(cached=lambda *_: outcome)
-    monkeypatch.setattr(real, "ICOUNT", replace(ICOUNT, machine=machine))
-    monkeypatch.setattr(real, "_counting", lambda _: Job(""))
-    monkeypatch.setattr(real, "_traced", lambda *_: {})
-    run = real.measure(timed[0], [real.Program("dd", "dd")], result("rulesets", {}, []))
-    assert [(sample.runs, sample.recorded) for sample in run.samples] == [([100, 110], True)] * 3
-
-
 def baseline(**options):
-    return Setting(lineup.Builder(sources.get("7.3")), lineup.choose("7.3", []), **options)
+    return Workload(Setting(Builder(sources.get("7.3")), lineup.choose("7.3", [])), **options)
+
+
+@pytest.mark.guest
+def test_workloads_from_end_to_end(tmp_path):
+    options = "--base 5.10 --profile bench --series baseline --suite programs --program tar build"
+    assert cli.main(["workloads", *options.split(), "--out", str(tmp_path)]) == 0
+    run = store.load_any(tmp_path / "programs.raw.json")
+    assert [(s.step, s.program) for s in run.select(recorded=True)] == [("baseline", "build")]
+    assert losses.predicted(run, "tar", "baseline") == pytest.approx(
+        losses.added(run, "tar", "baseline"), rel=0.2
+    )
+    execs = losses.syscalls(run, "build").calls["execve"]
+    assert execs > 80
+    assert losses.added(run, "build", "baseline") > 50_000 * execs
+    assert "| build | baseline (emits records) |" in (tmp_path / "programs.md").read_text()
 
 
 @pytest.mark.guest
 def test_counts_are_instructions_and_not_idle_time():
-    setting = baseline()
+    workload = baseline()
     loop = "audit_rate --working-set 0 --steps 0 --runs 1 --budget"
     script = (
         f"meter {loop} 100 >/out/short; meter {loop} 1000100 >/out/long\n"
@@ -192,10 +188,12 @@ def test_counts_are_instructions_and_not_idle_time():
         "meter sleep 1 >/out/idle\n"
     )
     job = Job(script, programs=[helper("meter"), helper("audit_rate")])
-    kernel, calls = setting.kernels(ICOUNT)[NO_CONTEXT], {}
+    kernel, calls = workload.setting.kernels(ICOUNT)["baseline"], {}
     for step in (NO_CONTEXT, "baseline"):
-        outcome = ICOUNT.machine.cached(kernel, setting.for_step(job, step))
-        calls[step] = min(rate.parse(step, outcome.read("rate"))[0].runs)
+        outcome = rounds.count(
+            "a loop", ICOUNT, Entrant(step, kernel, workload.for_step(job, step))
+        )
+        calls[step] = min(parse(step, outcome.read("rate"))[0].runs)
         # The long loop makes 10,000 more calls in its warm-up, and again in its run.
         long, short = (int(outcome.read(name).split()[0]) for name in ("long", "short"))
         assert (long - short) / 20_000 == pytest.approx(calls[step], rel=0.1)
@@ -207,11 +205,11 @@ def test_counts_are_instructions_and_not_idle_time():
 @pytest.mark.guest
 @pytest.mark.long
 def test_a_program_that_emits_records_is_marked():
-    setting = baseline(rules=rulefile.from_text("archive", "-w /tree.tar -p w\n"))
+    workload = baseline(rules=rulefile.from_text("archive", "-w /tree.tar -p w\n"))
     chosen = [real.Program("quiet", "tar -cf /other.tar -C /tree directory0")]
     chosen.append(real.Program("watched", "tar -cf /tree.tar -C /tree directory0"))
-    run = real.measure(setting, chosen, real.single_calls(setting))
+    run = real.measure(workload, chosen, real.single_calls(workload))
     assert [(s.step, s.program) for s in run.select(recorded=True)] == [("baseline", "watched")]
-    assert real.predicted(run, "quiet", "baseline") == pytest.approx(
-        real.added(run, "quiet", "baseline"), rel=0.3
+    assert losses.predicted(run, "quiet", "baseline") == pytest.approx(
+        losses.added(run, "quiet", "baseline"), rel=0.3
     )

@@ -6,8 +6,6 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -16,95 +14,12 @@
 #include "options.h"
 #include "report.h"
 
-#ifdef SYS_newfstatat
-#define STAT_SYSCALL	SYS_newfstatat
-#else
-#define STAT_SYSCALL	SYS_fstatat64
-#endif
-
 #define CLOCK_TRIES		8
+#define RUNS_IN_A_TURN		3
 #define PERF_TIMEOUT_MS		30000
 #define MODULE_PARAMETERS	"/sys/module/audit_benchmark/parameters/"
 
-static const char *file_name;
-static int data_fd, perf_control_fd, perf_ack_fd;
-
-static bool loop_getpid(unsigned int count)
-{
-	long result = -1;
-
-	while (count--)
-		result = syscall(SYS_getpid);
-	return result > 0;
-}
-
-/* The file is empty, so every call does the same work. */
-static bool loop_read(unsigned int count)
-{
-	long result = -1;
-	char byte;
-
-	while (count--)
-		result = syscall(SYS_read, data_fd, &byte, 1);
-	return !result;
-}
-
-static long repeat_stat(const char *path, unsigned int count)
-{
-	struct stat64 st;
-	long result = -1;
-
-	while (count--)
-		result = syscall(STAT_SYSCALL, AT_FDCWD, path, &st, 0);
-	return result;
-}
-
-static bool loop_stat(unsigned int count)
-{
-	return !repeat_stat(file_name, count);
-}
-
-static bool loop_enoent(unsigned int count)
-{
-	return repeat_stat(missing_file, count) && errno == ENOENT;
-}
-
-static bool loop_open(unsigned int count)
-{
-	long result = -1;
-
-	while (count--)
-		result = syscall(SYS_close, syscall(SYS_openat, AT_FDCWD, file_name, O_RDONLY, 0));
-	return !result;
-}
-
-static bool loop_openfail(unsigned int count)
-{
-	long result = 0;
-
-	while (count--)
-		result = syscall(SYS_openat, AT_FDCWD, missing_file, O_RDONLY, 0);
-	return result < 0 && errno == ENOENT;
-}
-
-static const struct call calls[CALL_COUNT] = {
-	{ "getpid", loop_getpid, 1, { SYS_getpid } },
-	{ "read", loop_read, 1, { SYS_read } },
-	{ "stat", loop_stat, 1, { STAT_SYSCALL } },
-	{ "open", loop_open, 2, { SYS_openat, SYS_close } },
-	{ "enoent", loop_enoent, 1, { STAT_SYSCALL } },
-	{ "openfail", loop_openfail, 1, { SYS_openat } },
-};
-
-const struct call *find_call(const char *name)
-{
-	size_t i;
-
-	for (i = 0; i < ARRAY_SIZE(calls); i++)
-		if (!strcmp(calls[i].name, name))
-			return &calls[i];
-	return NULL;
-}
+static int perf_control_fd, perf_ack_fd;
 
 unsigned long long now_ns(void)
 {
@@ -146,17 +61,16 @@ static unsigned long long clock_cost(void)
 	return best;
 }
 
-static void time_syscall(const struct call *call, struct samples *samples)
+static void time_syscall(const struct call *call, struct samples *samples, unsigned int first,
+			 unsigned int end)
 {
 	unsigned long long clock_ns = clock_cost(), start;
 	unsigned int run;
 
-	/* Fault in all that the runs touch. */
-	memset(samples, 0, sizeof(*samples));
 	run_loop(call, options.iterations);
 
 	tell_perf("enable\n");
-	for (run = 0; run < options.runs; run++) {
+	for (run = first; run < end; run++) {
 		start = now_ns();
 		run_loop(call, options.iterations);
 		samples->ns[run] = now_ns() - start;
@@ -174,16 +88,19 @@ static void set_parameter(const char *path, unsigned int value)
 	close(fd);
 }
 
-static void time_module(const struct call *call, struct samples *samples)
+static void time_module(const struct call *call, struct samples *samples, unsigned int first,
+			unsigned int end)
 {
 	unsigned int run;
 	int context;
 	FILE *file;
 
-	set_parameter(MODULE_PARAMETERS "nr", call->nrs[0]);
-	set_parameter(MODULE_PARAMETERS "loops", options.iterations);
-	set_parameter(MODULE_PARAMETERS "runs", options.runs);
-	set_parameter(MODULE_PARAMETERS "working_set_kb", options.working_set_kb);
+	if (!first) {
+		set_parameter(MODULE_PARAMETERS "nr", call->nrs[0]);
+		set_parameter(MODULE_PARAMETERS "loops", options.iterations);
+		set_parameter(MODULE_PARAMETERS "runs", end);
+		set_parameter(MODULE_PARAMETERS "working_set_kb", options.working_set_kb);
+	}
 
 	errno = 0;
 	file = fopen(MODULE_RUN, "r");
@@ -191,7 +108,7 @@ static void time_module(const struct call *call, struct samples *samples)
 		die("cannot read %s: %s", MODULE_RUN, strerror(errno ?: EPROTO));
 	if (context == options.no_context)
 		die("the module reports context=%d, which is not what was asked for", context);
-	for (run = 0; run < options.runs; run++)
+	for (run = first; run < end; run++)
 		if (fscanf(file, " calls=%*u ns=%llu clock_ns=%llu", &samples->ns[run],
 			   &samples->clock_ns[run]) != 2)
 			die("%s ends after %u runs", MODULE_RUN, run);
@@ -200,8 +117,8 @@ static void time_module(const struct call *call, struct samples *samples)
 
 void measure_prepare(void)
 {
-	file_name = options.file ?: data_file;
-	data_fd = must_sys(open(file_name, O_RDONLY), "open the file to measure with");
+	if (!calls_prepare(options.file ?: data_file, missing_file))
+		die("cannot open the file to measure with: %s", strerror(errno));
 	if (!options.perf_control)
 		return;
 	/* For both directions, or the open would wait for a perf that is not there. */
@@ -211,13 +128,31 @@ void measure_prepare(void)
 
 void measure_once(const struct call *call)
 {
+	call_select(call);
 	run_loop(call, 1);
+}
+
+static void wait_for_turn(void)
+{
+	char byte = '.';
+
+	if (write(options.turns, &byte, 1) != 1 || read(options.turns, &byte, 1) != 1)
+		die("nobody gives turns on descriptor %d", options.turns);
 }
 
 void measure(const struct call *call, struct samples *samples)
 {
-	if (options.module)
-		time_module(call, samples);
-	else
-		time_syscall(call, samples);
+	unsigned int run, end, batch = options.turns < 0 ? options.runs : RUNS_IN_A_TURN;
+
+	/* Fault in all that the runs touch. */
+	memset(samples, 0, sizeof(*samples));
+	for (run = 0; run < options.runs; run = end) {
+		end = run + batch < options.runs ? run + batch : options.runs;
+		if (options.turns >= 0)
+			wait_for_turn();
+		if (options.module)
+			time_module(call, samples, run, end);
+		else
+			time_syscall(call, samples, run, end);
+	}
 }

@@ -2,21 +2,10 @@
 #ifndef MEASURE_H
 #define MEASURE_H
 
-#include <stdbool.h>
+#include "calls.h"
 
-#include "monitor.h"
-
-#define CALL_COUNT	6
 #define MAX_RUNS	1000
 #define MODULE_RUN	"/sys/kernel/debug/audit_benchmark/run"
-
-struct call {
-	const char *name;
-	/* Makes the call @count times, and tells whether the last one went as it should. */
-	bool (*loop)(unsigned int count);
-	unsigned int nr_count;
-	int nrs[MAX_NRS];
-};
 
 /* For each run, its whole time and the part of that which is the clock's own. */
 struct samples {
@@ -24,7 +13,6 @@ struct samples {
 	unsigned long long clock_ns[MAX_RUNS];
 };
 
-const struct call *find_call(const char *name);
 unsigned long long now_ns(void);
 
 void measure_prepare(void);

@@ -53,7 +53,8 @@ static void note_record(struct monitor *monitor, const char *record)
 
 	for (i = 0; i < monitor->nr_count; i++)
 		expected |= monitor->nrs[i] == nr;
-	if (!expected || number_field(record, " pid=") != monitor->pid)
+	if (!expected || (number_field(record, " pid=") != monitor->pid &&
+			  number_field(record, " ppid=") != monitor->pid))
 		return;
 
 	monitor->records++;

@@ -5,9 +5,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#define MAX_NRS	2
-
-/* Looks in the log for the records of some syscalls by one task. */
+/* Looks in the log for the records of some syscalls by one task and its children. */
 struct monitor {
 	int fd;
 	pid_t pid;

@@ -25,6 +25,7 @@ struct options options = {
 	.rules = DEFAULT_RULES,
 	.loginuid = -1,
 	.cpu = -1,
+	.turns = -1,
 	.directory = "/tmp",
 };
 
@@ -32,7 +33,7 @@ static const char usage[] =
 "Usage: audit_bench [OPTION]...\n"
 "Time syscalls under audit rules, and prove that audit was what was timed.\n"
 "\n"
-"  --syscall NAME     getpid (default), read, stat, open, enoent or openfail; may be repeated\n"
+"  --syscall NAME     one of the calls below (default getpid); may be repeated\n"
 "  --iterations N     calls in each run (default 100000)\n"
 "  --runs N           runs, after one to warm up (default 10)\n"
 "  --rules N          load N rules (default 37), and remove them afterwards\n"
@@ -46,6 +47,7 @@ static const char usage[] =
 "  --working-set KB   with --module, touch this much memory before each call\n"
 "  --json FILE        append the samples to FILE, one object a line\n"
 "  --perf-control CTL,ACK  have perf count the timed runs only, through these FIFOs\n"
+"  --turns FD         before every three runs, write a byte to FD and wait for one\n"
 "\n"
 "Instead of measuring:\n"
 "  --exec COMMAND...  run COMMAND under the rules; this option comes last\n"
@@ -68,6 +70,7 @@ static const struct option known[] = {
 	{ "working-set", required_argument, NULL, 'w' },
 	{ "json", required_argument, NULL, 'j' },
 	{ "perf-control", required_argument, NULL, 'p' },
+	{ "turns", required_argument, NULL, 't' },
 	{ "exec", no_argument, NULL, 'E' },
 	{ "time-load", no_argument, NULL, 'T' },
 	{ "print-rules", no_argument, NULL, 'P' },
@@ -92,8 +95,7 @@ static void add_call(const char *name)
 	unsigned int i;
 
 	if (!call)
-		bad_usage("--syscall takes getpid, read, stat, open, enoent or openfail, not '%s'",
-			  name);
+		bad_usage("--syscall takes one of %s, not '%s'", call_names(), name);
 	for (i = 0; i < options.call_count; i++)
 		if (options.calls[i] == call)
 			return;
@@ -117,6 +119,19 @@ static void set_perf_control(char *fifos)
 
 static void check(bool rules_given)
 {
+	unsigned int i;
+
+	for (i = 0; i < options.call_count; i++) {
+		const struct call *call = options.calls[i];
+
+		if (call->spawns && options.no_context)
+			bad_usage("--no-context does not go with %s, whose child would be audited",
+				  call->name);
+		if (call->unprivileged && options.module)
+			bad_usage("--module does not go with %s", call->name);
+	}
+	if (options.perf_control && options.turns >= 0)
+		bad_usage("--perf-control does not go with --turns");
 	if (options.mode == EXEC && !*options.command)
 		bad_usage("--exec needs a command");
 	if (options.mode != EXEC && *options.command)
@@ -186,6 +201,9 @@ void options_parse(int argc, char **argv)
 		case 'p':
 			set_perf_control(optarg);
 			break;
+		case 't':
+			options.turns = parse_count("turns", 0, INT_MAX);
+			break;
 		case 'E':
 			set_mode(EXEC);
 			break;
@@ -199,7 +217,7 @@ void options_parse(int argc, char **argv)
 			set_mode(CLEANUP);
 			break;
 		case 'h':
-			fputs(usage, stdout);
+			printf("%s\nThe calls: %s\n", usage, call_names());
 			exit(KSFT_PASS);
 		default:
 			bad_usage("see --help");

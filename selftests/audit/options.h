@@ -10,7 +10,7 @@ enum mode { MEASURE, EXEC, TIME_LOAD, PRINT_RULES, CLEANUP };
 
 struct options {
 	enum mode mode;
-	const struct call *calls[CALL_COUNT];
+	const struct call *calls[MAX_CALLS];
 	unsigned int call_count;
 	unsigned int iterations;
 	unsigned int runs;
@@ -21,6 +21,7 @@ struct options {
 	unsigned int working_set_kb;
 	long long loginuid;	/* -1: inherit */
 	int cpu;		/* -1: the last one allowed */
+	int turns;		/* -1: do not wait */
 	const char *directory;
 	const char *file;	/* NULL: make one under the directory */
 	const char *json;

@@ -10,7 +10,7 @@
 struct census {
 	unsigned int total;
 	unsigned int exit;
-	unsigned int covering[CALL_COUNT];
+	unsigned int covering[MAX_CALLS];
 };
 
 struct load_cost {

@@ -15,7 +15,7 @@ struct task {
 	pid_t pid;
 	int cpu;
 	unsigned int loginuid;
-	struct samples samples[CALL_COUNT];
+	struct samples samples[MAX_CALLS];
 };
 
 struct task *task_start(void);

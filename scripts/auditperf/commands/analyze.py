@@ -8,15 +8,20 @@ and each function, from a QEMU plugin), placement (the best and the worst, model
 import argparse
 import math
 import shutil
-import tempfile
 from functools import partial
 from pathlib import Path
 
-from auditperf import cache, options, selftest
-from auditperf.analyze import arguments, collect, profile, stored
-from auditperf.bench import arguments as bench_arguments
-from auditperf.bench import host, lineup
-from auditperf.errors import Error
+from auditperf import given, options
+from auditperf.build import kconfig
+from auditperf.core import host
+from auditperf.core.errors import Error
+from auditperf.guest import audit
+from auditperf.measure import analysis as collect
+from auditperf.measure import lineup, profile
+from auditperf.report import views
+from auditperf.samples import store
+from auditperf.samples.analysis import PARTS, Analysis, extend
+from auditperf.samples.calls import PLAIN
 from auditperf.trees.portability import newest_clang
 
 _BOOTS = 100
@@ -25,10 +30,11 @@ _MOST_PLACED = 500
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_build(parser)
+    options.add_guest(parser)
+    options.add_profile(parser, "bench")
     many = partial(parser.add_argument, nargs="+", action="extend")
-    many("--series", help="names, directories, or SERIES/N for one step (default: tuning index)")
-    many("--part", choices=stored.PARTS, help="default: all")
+    options.add_series(parser)
+    many("--part", choices=PARTS, help="default: all")
     parser.add_argument(
         "--keep", action="store_true", help="keep the other parts of the analysis that --out holds"
     )
@@ -37,15 +43,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help=f"counts: boot every patch (default: only of a series of up to {_EACH_UP_TO})",
     )
-    many("--syscall", choices=selftest.SYSCALLS, help="for counts (default: getpid stat)")
+    many("--syscall", choices=PLAIN, help="for counts (default: getpid stat)")
     many("--compiler", metavar="CC", help="for code (default: --cc, and the newest clang)")
-    arguments.add(parser)
-    parser.add_argument(
-        "--boots",
-        type=options.positive,
-        metavar="N",
-        help=f"timed boots of the baseline, and of the last step (default: {_BOOTS})",
-    )
+    options.add_model(parser)
+    options.add_boots(parser, _BOOTS)
     parser.add_argument(
         "--trial",
         type=options.positive,
@@ -58,11 +59,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         dest="raw",
         type=Path,
         metavar="PATH",
-        help=f"measure nothing: make the report again from a {stored.NAME} or its directory",
+        help="measure nothing: make the report again from a raw.json or its directory",
     )
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="default: in the cache, or beside --from"
-    )
+    options.add_out(parser, "in the cache, or beside --from")
 
 
 def _check(parts: list[str], compilers: list[str], rules: profile.Rules) -> None:
@@ -79,38 +78,30 @@ def _check(parts: list[str], compilers: list[str], rules: profile.Rules) -> None
         )
 
 
-def _command(args: argparse.Namespace) -> str:
-    recorded = ["series", "part", "keep", "each", "syscall", "compiler", "boots"]
-    recorded += ["rules"] * (args.rules != str(profile.STUDY_RULES))
-    caches = "".join(f" --cache {geometry.option}" for geometry in args.cache or ())
-    return bench_arguments.command(["analyze"], args, recorded) + caches
-
-
-def _collect(args: argparse.Namespace, out: Path) -> Path:
-    parts = args.part or list(stored.PARTS)
+def _collect(args: argparse.Namespace) -> Path:
+    parts = args.part or list(PARTS)
     compilers = list(dict.fromkeys(args.compiler or [args.cc, newest_clang()]))
-    rules = arguments.rules(args)
+    rules, caches = given.model(args)
     _check(parts, compilers, rules)
     names = args.series or ["tuning", "index"]
     chosen = lineup.choose(args.base, names, math.inf)
-    out.mkdir(parents=True, exist_ok=True)
-    # Find out now, and not after the builds, if it is not writable.
-    tempfile.TemporaryFile(dir=out).close()
-
-    builder = bench_arguments.builder(args)
-    analysis = stored.Analysis(
+    out, builder = given.out(args, f"analysis-{args.base}"), given.builder(args)
+    recorded = ["series", "part", "keep", "each", "syscall", "compiler", "boots", "rules"]
+    models = "".join(f" --cache {geometry.option}" for geometry in args.cache or ())
+    analysis = Analysis(
         args.base,
-        collect.inputs(builder, chosen.steps, rules),
-        [_command(args)],
+        collect.inputs(builder, chosen.steps, rules) + "+production" * (args.profile != "bench"),
+        [given.command(["analyze"], args, recorded) + models],
         profile.describe(rules),
-        host.describe(),
-        arguments.geometries(args),
+        host.describe() | ({} if isinstance(rules, int) else {"audit": audit.version()}),
+        caches,
         chosen.describe(),
         list(chosen.notes),
     )
     if args.keep:
-        analysis = stored.extend(stored.load(out), analysis, parts)
-    collector = collect.Collector(analysis, builder, chosen.steps, rules)
+        analysis = extend(store.load(out, Analysis), analysis, parts)
+    kind = kconfig.PROFILES[args.profile]
+    collector = collect.Collector(analysis, builder, chosen.steps, rules, kind)
     if "layout" in parts:
         collector.layout()
     if "code" in parts:
@@ -122,22 +113,10 @@ def _collect(args: argparse.Namespace, out: Path) -> Path:
         collector.placement()
     if "timing" in parts:
         collector.timing(args.boots or _BOOTS, args.trial)
-    return stored.save(analysis, out)
+    return store.save(analysis, out)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.raw:
-        raw, out = args.raw, args.out or (args.raw if args.raw.is_dir() else args.raw.parent)
-    else:
-        out = args.out or cache.area("reports") / f"analysis-{args.base}"
-        raw = _collect(args, out)
-    analysis = stored.load(raw)
-    # It imports scipy and matplotlib, which --help should not wait for.
-    from auditperf.analyze.report import build
-
-    try:
-        print(build.write(analysis, out))
-    except (LookupError, ValueError, ArithmeticError, TypeError) as failure:
-        # Each value has its type, but the parts do not fit together.
-        raise Error(f"the analysis in {raw} is damaged: {failure!r}") from None
+    raw = args.raw or _collect(args)
+    views.make(raw, args.out or (raw if raw.is_dir() else raw.parent), Analysis)
     return 0

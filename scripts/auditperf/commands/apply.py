@@ -7,10 +7,11 @@ commits.
 import argparse
 from pathlib import Path
 
-from auditperf import hostcheck, sources
-from auditperf.errors import Error
-from auditperf.trees import additions, applying, git, plan, trial, writing
-from auditperf.trees.plan import Plan, Status
+from auditperf.core import hostcheck
+from auditperf.core.errors import Error
+from auditperf.source import plan, sources
+from auditperf.source.plan import Plan, Status
+from auditperf.trees import additions, applying, git, trial, writing
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -2,22 +2,19 @@
 
 import argparse
 
-from auditperf import kconfig, kernel, options, series
+from auditperf import given, options
+from auditperf.build import kconfig
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_build(parser)
-    parser.add_argument(
-        "--step", default="baseline", help="baseline, SERIES or SERIES/N (default: %(default)s)"
-    )
-    parser.add_argument("--profile", choices=kconfig.PROFILES, default="bench")
+    options.add_step(parser)
+    options.add_profile(parser, "bench", list(kconfig.PROFILES))
     parser.add_argument(
         "--refresh", action="store_true", help="first fetch the base's current point release"
     )
 
 
 def run(args: argparse.Namespace) -> int:
-    step = series.step(args.base, args.step)
-    source = options.source(args, refresh=args.refresh)
-    print(kernel.build(source, step, options.profile(args, kconfig.PROFILES[args.profile])).path)
+    print(given.kernel(args, args.step, args.profile, refresh=args.refresh).path)
     return 0

@@ -7,9 +7,14 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from auditperf import options, selftest, series, sources, ui
-from auditperf.campaign import collected, plan, report
-from auditperf.errors import Error
+from auditperf import given, options
+from auditperf.core import ui
+from auditperf.core.errors import Error
+from auditperf.measure import bundle as plan
+from auditperf.report import campaign as report
+from auditperf.report import document
+from auditperf.samples import campaign as collected
+from auditperf.source import series, sources
 from auditperf.trees import packaging
 
 
@@ -46,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--settle", type=int, default=60, metavar="SECONDS", help="after each boot (default: 60)"
     )
     new.add_argument("--no-control", action="store_true", help="do not boot the baseline twice")
-    selftest.add_options(new)
+    options.add_selftest(new)
 
     done = actions.add_parser("report", help="report on a directory that has been copied back")
     done.add_argument("directory", type=Path)
@@ -65,8 +70,8 @@ def _packaged(args: argparse.Namespace) -> list[tuple[str, str]]:
 def _prepare(args: argparse.Namespace) -> None:
     kernels = list(args.kernel or _packaged(args))
     if not args.no_control:
-        kernels.insert(1, (plan.CONTROL, kernels[0][1]))
-    arguments = selftest.arguments(args)
+        kernels.insert(1, (collected.CONTROL, kernels[0][1]))
+    arguments = given.selftest(args)
     chosen = plan.Plan(
         kernels, args.boots, args.settle, args.repeats, args.events, arguments, args.max_boots
     )
@@ -82,8 +87,7 @@ def run(args: argparse.Namespace) -> int:
         _prepare(args)
         return 0
     campaign, output = collected.load(args.directory), args.output or args.directory
-    report.make(campaign, output)
-    ui.say(f"wrote report.md, report.json and report.png in {output}")
+    document.write(report.document(campaign), output)
     if campaign.short:
         raise Error(f"the report is incomplete: {report.shortfall(campaign)}")
     return 0

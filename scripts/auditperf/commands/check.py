@@ -6,8 +6,10 @@ The warnings are those of W=1 and sparse, on the objects that each patch touches
 import argparse
 from collections.abc import Iterator
 
-from auditperf import hostcheck, options, series
-from auditperf.errors import Error
+from auditperf import given, options
+from auditperf.core import hostcheck
+from auditperf.core.errors import Error
+from auditperf.source import series
 from auditperf.trees import checking, patchcheck, portability
 from auditperf.trees.findings import Finding
 
@@ -31,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _findings(args: argparse.Namespace) -> Iterator[Finding]:
     chosen = series.load(args.base, args.series)
-    source = options.source(args)
+    source = given.source(args)
     has_clang = args.portability and (args.clang or portability.has_clang_for(source.path))
     hostcheck.require(
         "git",

@@ -6,7 +6,9 @@ The first commit is the base, tagged `base`. `auditperf save` writes the commits
 import argparse
 from pathlib import Path
 
-from auditperf import hostcheck, options, series, ui
+from auditperf import given, options
+from auditperf.core import hostcheck, ui
+from auditperf.source import series
 from auditperf.trees import editing
 
 
@@ -27,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     hostcheck.require("git")
     chosen = (editing.new_series if args.new else series.load)(args.base, args.series)
     tree = args.directory.resolve()
-    if not editing.edit(options.source(args), chosen, tree, sparse=args.sparse, port=args.port):
+    if not editing.edit(given.source(args), chosen, tree, sparse=args.sparse, port=args.port):
         ui.say(f"in {tree}: merge and delete the .rej files, `git add -A`, `git am --continue`")
         return 1
     print(f"{tree} has the {len(chosen.patches)} patches of {chosen.path} as commits")

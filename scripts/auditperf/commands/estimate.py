@@ -10,19 +10,23 @@ import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from auditperf import data, decoding, options, sources
-from auditperf.bench import arguments, samples
-from auditperf.errors import Error
-from auditperf.workloads import estimate, load
-from auditperf.workloads.load import Load
+from auditperf import options
+from auditperf.core import data, decoding
+from auditperf.core.errors import Error
+from auditperf.report import estimate
+from auditperf.samples import from_text, load, store
+from auditperf.samples.bench import Result
+from auditperf.samples.load import Load
+from auditperf.source import sources
 
+_SUFFIX = store.SUFFIXES[Result]
 _DEFAULT_BASE = "7.3"
 _STORED = ("workloads/{}/rulesets", "bench/{}/steps")
 
 
 def _stored(base: str) -> Path | None:
     """The project's result for 37 rules: of every kind of call, or else of getpid."""
-    paths = (data.RESULTS / f"{name}{samples.SUFFIX}".format(base) for name in _STORED)
+    paths = (data.RESULTS / f"{name}{_SUFFIX}".format(base) for name in _STORED)
     return next(filter(Path.exists, paths), None)
 
 
@@ -44,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     group = parser.add_argument_group("the cost of a call")
     which, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
-    which("--result", type=Path, metavar="FILE", help=f"a *{samples.SUFFIX} of `auditperf bench`")
+    which("--result", type=Path, metavar="FILE", help=f"a *{_SUFFIX} of `auditperf bench`")
     which(
         "--base",
         choices=list(filter(_stored, sources.bases())),
@@ -57,7 +61,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE|NAME",
         help="rules that the result has measured, by their file or their name (default: all)",
     )
-    add("--loginuid", type=arguments.login_uid, metavar="UID", help="if the result has several")
+    add("--loginuid", type=options.login_uid, metavar="UID", help="if the result has several")
     study = "to turn counts into time (default: %(default)s, as in the study)"
     add("--ghz", type=_amount, default=estimate.STUDY_GHZ, help=study)
     add("--ipc", type=_amount, default=estimate.STUDY_IPC, help=study)
@@ -77,9 +81,9 @@ def _load(args: argparse.Namespace) -> Load:
         scale = args.rate / sum(calls.values()) if args.rate else 1
         found = Load({name: count * scale for name, count in calls.items()}, seconds=1)
     elif args.file == "-":
-        found = estimate.read_load("stdin", sys.stdin.buffer.read())
+        found = from_text.read("stdin", sys.stdin.buffer.read())
     else:
-        found = estimate.read_load(args.file, Path(args.file).read_bytes())
+        found = from_text.read(args.file, Path(args.file).read_bytes())
     if not found.total:
         raise Error(f"{args.file} counts no syscall")
     if args.seconds:
@@ -92,7 +96,7 @@ def _result(args: argparse.Namespace) -> Path:
     if path is None:
         raise Error(f"no stored result for {args.base}; give --result from `auditperf bench`")
     if path.is_dir():
-        names = ", ".join(sorted(file.name for file in path.glob(f"*{samples.SUFFIX}")))
+        names = ", ".join(sorted(file.name for file in path.glob(f"*{_SUFFIX}")))
         raise Error(f"{path} is a directory; name one result in it ({names or 'it has none'})")
     return path
 
@@ -100,7 +104,7 @@ def _result(args: argparse.Namespace) -> Path:
 def run(args: argparse.Namespace) -> int:
     budget = estimate.Budget(_load(args), args.cpus, args.ghz, args.ipc)
     path = _result(args)
-    result = samples.load(path)
+    result = store.load(path, Result)
     with decoding.using(path):
         rows = estimate.rows(budget, result, args.rules or (), args.loginuid)
     if args.json:

@@ -3,13 +3,17 @@
 import argparse
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from auditperf import cache, options, rulefile, selftest, series, ui
-from auditperf.bench import arguments, collect, explain, lineup, report, suites, table
-from auditperf.bench.methods import ICOUNT
-from auditperf.bench.samples import Result
-from auditperf.rulefile import RuleSet, guesses
+from auditperf import given, options
+from auditperf.core import cache
+from auditperf.measure import collect, inspection, lineup, suites
+from auditperf.report import explain, table, views
+from auditperf.rulefile import RuleSet, guesses, held
+from auditperf.samples.bench import Result
+from auditperf.samples.calls import PLAIN
+from auditperf.source import series
 
 
 def _syscall(text: str) -> str:
@@ -22,8 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", type=Path, help="a rule file, a rules.d directory, or saved `auditctl -l` output"
     )
-    rulefile.add_option(parser)
-    options.add_build(parser)
+    options.add_guest(parser)
+    options.add_profile(parser, "production")
     parser.add_argument(
         "--syscall",
         action="append",
@@ -36,33 +40,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="the patches to compare with, or baseline for none; may be repeated (default: index)",
     )
-    parser.add_argument(
-        "--loginuid",
-        type=arguments.login_uid,
-        metavar="UID",
-        help=f"the login uid to count with, besides none (default: {suites.LOGINUID})",
-    )
+    options.add_loginuid(parser, f"to count with, besides none (default: {suites.LOGINUID})")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the tables here")
-    parser.set_defaults(suite=["rulesets"])
 
 
 def run(args: argparse.Namespace) -> int:
-    rules = arguments.rule_set(args.file, args)
+    loginuid = suites.LOGINUID if args.loginuid is None else args.loginuid
+    rules = given.measurable(args.file, args, [None, loginuid])
     steps = lineup.choose(args.base, args.series or ["index"])
-    builder = arguments.builder(args)
-    stock = builder.build(series.BASELINE, ICOUNT.profile)
-    with ui.progress(f"loading {rules.name}"):
-        layout = explain.inspect(stock, rules, args.syscall or ["openat"])
+    command = given.command(["explain", rules.name], args, ["series", "loginuid"])
+    setting = given.setting(args, steps, args.profile, command)
+    stock = setting.builder.build(series.BASELINE, setting.profile)
+    layout = inspection.inspect(stock, rules, args.syscall or ["openat"])
 
-    def count(
-        which: RuleSet, kernels: lineup.Lineup, calls: Sequence[str] = selftest.SYSCALLS
-    ) -> Result:
-        boot = suites.every_call(which, calls, args.loginuid)
-        plan = suites.Plan("rulesets", [boot], must_be_quiet=False)
-        command = arguments.command(["explain", rules.name], args, ["series", "loginuid"])
-        return collect.collect(plan, builder, kernels, [ICOUNT], command=command)
+    def count(which: RuleSet, kernels: lineup.Lineup, calls: Sequence[str] = PLAIN) -> Result:
+        plan = suites.Plan(
+            "rulesets", [suites.every_call(which, calls, loginuid)], must_be_quiet=False
+        )
+        return collect.collect(plan, replace(setting, lineup=kernels))
 
-    result, fewer = count(rules, steps), explain.trimmed(rules, layout)
+    result, fewer = count(rules, steps), held.trimmed(rules, layout)
     baseline = lineup.choose(args.base, [])
     without = count(fewer, baseline) if fewer else None
     notes = [
@@ -74,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     tables = [
         *explain.layout_tables(rules.name, layout),
         explain.cost_table(result, without, notes),
-        report.provenance(result),
+        views.provenance(result),
     ]
     for each in tables:
         each.show()

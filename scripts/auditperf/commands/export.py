@@ -6,10 +6,12 @@ It sends nothing and signs nothing.
 import argparse
 from pathlib import Path
 
-from auditperf import data, hostcheck, options, series, sources, ui
-from auditperf.errors import Error
-from auditperf.series import Patch
-from auditperf.trees import additions, directories, exporting, git, patchcheck, plan
+from auditperf import options
+from auditperf.core import data, hostcheck, ui
+from auditperf.core.errors import Error
+from auditperf.source import plan, series, sources
+from auditperf.source.series import Patch
+from auditperf.trees import additions, directories, exporting, git, patchcheck
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

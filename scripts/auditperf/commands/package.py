@@ -6,8 +6,12 @@ Each has its own version, such as 5.10.223-auditperf-tuning-2. Nothing is instal
 import argparse
 from pathlib import Path
 
-from auditperf import cache, hostcheck, kconfig, kernel, options, series
-from auditperf.errors import Error
+from auditperf import given, options
+from auditperf.build import kconfig, kernel
+from auditperf.build.kernel import Builder
+from auditperf.core import cache, hostcheck
+from auditperf.core.errors import Error
+from auditperf.source import series
 from auditperf.trees import packaging
 
 
@@ -42,11 +46,11 @@ def run(args: argparse.Namespace) -> int:
     if len({packaging.local_version(step) for step in steps}) != len(steps):
         raise Error("two of the steps would have the same version; rename or drop one")
     hostcheck.require("build", *args.format, *["config"] * bool(args.config))
-    source = options.source(args)
+    source = given.source(args)
     for step in steps:  # meet a conflict now, not after the baseline's build
         kernel.overlay(source, step)
     if args.profile:
-        profile = options.profile(args, kconfig.PROFILES[args.profile])
+        profile = Builder(source, args.cc, args.config).profile(kconfig.PROFILES[args.profile])
     else:
         profile = packaging.host_profile(args.config, args.cc, module=args.module)
     args.output.mkdir(parents=True, exist_ok=True)

@@ -11,9 +11,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from auditperf import kconfig, kernel, options, perfstat, selftest, series
-from auditperf.errors import Error
+from auditperf import given, options
+from auditperf.core import data
+from auditperf.core.errors import Error
+from auditperf.guest import selftest
 from auditperf.guest.qemu import Qemu, kvm_works
+from auditperf.report import perf
+from auditperf.samples import perfstat
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,14 +28,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--markdown", action="store_true", help="print Markdown")
     parser.add_argument("--repeats", type=options.positive, default=5, metavar="N")
     parser.add_argument("--events", help="perf's events to count, instead of the usual ten")
-    selftest.add_options(parser)
+    options.add_selftest(parser)
     options.add_build(parser)
 
 
 def _in_guest(args: argparse.Namespace, arguments: list[str], result: Path) -> None:
-    step = series.step(args.base, args.guest)
-    built = kernel.build(options.source(args), step, options.profile(args, kconfig.BENCH))
-    outcome = Qemu("kvm" if kvm_works(built) else "tcg").run(built, perfstat.job(arguments))
+    built = given.kernel(args, args.guest, "bench")
+    outcome = Qemu("kvm" if kvm_works(built) else "tcg").run(built, selftest.under_perf(arguments))
     shutil.copytree(outcome.out / "result", result)
     shutil.rmtree(outcome.path)
 
@@ -39,7 +42,7 @@ def _in_guest(args: argparse.Namespace, arguments: list[str], result: Path) -> N
 def _on_host(arguments: list[str], result: Path) -> None:
     # Not through proc, whose SIGKILL could come before audit_bench has removed its rules.
     done = subprocess.run(
-        ["sh", perfstat.SCRIPTS / "perf-stat.sh", "-o", result, *arguments],
+        ["sh", data.PERF_STAT / "perf-stat.sh", "-o", result, *arguments],
         env={"AUDIT_BENCH": str(selftest.program()), **os.environ},
         capture_output=True,
         encoding="utf-8",
@@ -56,7 +59,7 @@ def _measure(args: argparse.Namespace) -> perfstat.Result:
     if args.output:
         args.output.parent.mkdir(parents=True, exist_ok=True)
     events = ["-e", args.events] if args.events else []
-    arguments = ["-r", str(args.repeats), *events, "--", *selftest.arguments(args)]
+    arguments = ["-r", str(args.repeats), *events, "--", *given.selftest(args)]
     with tempfile.TemporaryDirectory() as scratch:
         result = args.output or Path(scratch, "result")
         if args.guest:
@@ -67,7 +70,7 @@ def _measure(args: argparse.Namespace) -> perfstat.Result:
 
 
 def run(args: argparse.Namespace) -> int:
-    table = (perfstat.load(args.read) if args.read else _measure(args)).table()
+    table = perf.counted(perfstat.load(args.read) if args.read else _measure(args))
     if args.markdown:
         sys.stdout.buffer.write(table.markdown().encode())
     else:

@@ -1,37 +1,39 @@
-"""Make the tables, Markdown, JSON and plots of `bench` again from its raw samples."""
+"""Make the tables, Markdown, JSON and plots of any stored result again."""
 
 import argparse
 from pathlib import Path
 
-from auditperf.bench import report, samples
-from auditperf.errors import Error
+from auditperf import options
+from auditperf.core import ui
+from auditperf.core.errors import Error
+from auditperf.report import document, views
+from auditperf.samples import store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "paths",
-        nargs="+",
-        type=Path,
-        metavar="PATH",
-        help=f"a *{samples.SUFFIX} file, or a directory of them",
-    )
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="where to write (default: beside the samples)"
-    )
+    text = "a result, or a directory to search for them"
+    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=text)
+    options.add_out(parser, "beside each result")
 
 
 def run(args: argparse.Namespace) -> int:
-    files = []
-    for path in args.paths:
-        if not path.exists():
-            raise Error(f"{path}: no such file or directory")
-        found = sorted(path.glob(f"*{samples.SUFFIX}")) if path.is_dir() else [path]
-        if not found:
-            raise Error(f"{path} has no *{samples.SUFFIX} file; `auditperf bench` writes them")
-        files += found
-    reports = [(args.out or file.parent, samples.load(file).suite) for file in files]
-    if len(set(reports)) < len(reports):
-        raise Error("two of these are from one suite and would overwrite each other's report")
-    for file, (directory, _) in zip(files, reports, strict=True):
-        report.make(file, directory)
+    reports = {}
+    for top in args.paths:
+        results, others = store.find(top)
+        for other in others:
+            ui.say(f"skipping {other}: no report is made of such a file")
+        if not results:
+            raise Error(
+                f"{top} holds no result of bench, workloads, analyze, perf-stat or campaign"
+            )
+        for path in results:
+            directory = path if path.is_dir() else path.parent
+            if args.out:
+                directory = args.out / (directory.relative_to(top) if top.is_dir() else "")
+            report = views.load(path)
+            if (directory, report.name) in reports:
+                raise Error(f"{path} and another result would overwrite each other's report")
+            reports[directory, report.name] = report
+    for (directory, _), report in reports.items():
+        document.write(report, directory)
     return 0

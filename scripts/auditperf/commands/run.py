@@ -11,23 +11,22 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from auditperf import kconfig, kernel, options, rulefile, series
-from auditperf.errors import Error
+from auditperf import given, options
+from auditperf.core.errors import Error
+from auditperf.guest import loader
 from auditperf.guest.qemu import Qemu
-from auditperf.userguest import attach, request
-
-_UNSET_UID = 2**32 - 1
+from auditperf.guest.session import attach, request
+from auditperf.source import series
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_build(parser)
+    options.add_guest(parser)
     add = parser.add_argument
     add("command", nargs="*", help="a command, or a directory whose executables are the tests")
-    add("--step", default="baseline", help="baseline, SERIES or SERIES/N (default: %(default)s)")
-    add("--profile", choices=("verify", "bench", "stress"), default="verify")
+    options.add_step(parser)
+    options.add_profile(parser, "verify", ("verify", "stress", *options.MEASURED))
     add("--dir", type=Path, help="copy this directory into the guest and start there")
     add("--rules", type=Path, metavar="FILE", help="first load this file or rules.d")
-    rulefile.add_option(parser)
     add("--selinux", action="store_true", help="first load the scenarios' SELinux policy")
     add("--login", type=int, metavar="UID", help="give the command this login uid and a terminal")
     add("--bash", action="store_true", help="make /bin/sh bash, as on Fedora")
@@ -41,27 +40,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.profile == "bench" and (args.selinux or args.cpus > 1):
         raise Error("the bench profile has one CPU and no SELinux; use --profile verify")
-    if args.login is not None and not 0 <= args.login < _UNSET_UID:
-        raise Error(f"--login needs a uid from 0 to {_UNSET_UID - 1}")
+    if args.login is not None and not 0 <= args.login < options.UNSET_UID:
+        raise Error(f"--login needs a uid from 0 to {options.UNSET_UID - 1}")
     if args.out and args.out.exists() and (args.out.is_file() or any(args.out.iterdir())):
         raise Error(f"{args.out} is in the way; --out needs a new or empty directory")
-    step = series.step(args.base, args.step)
-    rules = rulefile.given(args.rules, args) if args.rules else None
+    series.step(args.base, args.step)
+    rules = given.rules(args.rules, args) if args.rules else None
     wanted = request.request(args.command, args.dir)
     if wanted.interactive and not sys.stdin.isatty():
         wanted = replace(wanted, script=sys.stdin.buffer.read().decode(errors="surrogateescape"))
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
 
-    profile = options.profile(args, kconfig.PROFILES[args.profile])
-    built = kernel.build(options.source(args), step, profile)
-    job = request.job(built, wanted, rules, selinux=args.selinux, login=args.login, bash=args.bash)
+    built = given.kernel(args, args.step, args.profile)
+    job = request.job(
+        built, wanted, rules, enforcing=args.selinux, login=args.login, bash=args.bash
+    )
     job = replace(job, cpus=args.cpus, memory_mb=args.memory, timeout=args.timeout or math.inf)
     machine = Qemu("kvm" if args.kvm else "tcg")
     outcome = attach.run(machine, built, job, interactive=wanted.interactive)
 
     if rules:
-        rulefile.loaded(rules, outcome).warn()
+        loader.loaded(rules, outcome).warn()
     status = outcome.status
     if args.out:
         shutil.copytree(outcome.out, args.out, symlinks=True, dirs_exist_ok=True)

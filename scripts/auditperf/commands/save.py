@@ -6,7 +6,7 @@ The text of the cover letter and the comments of the series file are kept.
 import argparse
 from pathlib import Path
 
-from auditperf import hostcheck
+from auditperf.core import hostcheck
 from auditperf.trees import editing
 
 

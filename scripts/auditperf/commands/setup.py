@@ -5,7 +5,7 @@ It never installs auditd: the guest's copy is unpacked into the cache.
 
 import argparse
 
-from auditperf import hostcheck
+from auditperf.core import hostcheck
 
 _ALWAYS = ("build", "guest", "patch", "git")
 

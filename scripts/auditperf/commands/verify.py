@@ -10,9 +10,12 @@ import os
 import re
 from pathlib import Path
 
-from auditperf import cache, kconfig, options, rulefile, series
-from auditperf.errors import Error
-from auditperf.series import Step
+from auditperf import given, options
+from auditperf.build import kconfig
+from auditperf.core import cache
+from auditperf.core.errors import Error
+from auditperf.source import series
+from auditperf.source.series import Step
 from auditperf.verify import cases
 from auditperf.verify.plan import PARTS, USUAL_PARTS, Plan
 
@@ -35,12 +38,11 @@ def _parts(text: str) -> list[str]:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_build(parser)
+    options.add_guest(parser)
     add = parser.add_argument
     add("--series", default="index", help="SERIES, SERIES/N or a directory (default: %(default)s)")
     add("--each", action="store_true", help="check after every patch, not only the last")
     add("--rules", type=Path, metavar="FILE", help="also compare under this file or rules.d")
-    rulefile.add_option(parser)
     add("--parts", type=_parts, metavar="LIST", help=f"some of {','.join(PARTS)}")
     add("--long", action="store_true", help="every scenario and race, 10,000 rule sets, and stress")
     add("--seeds", type=_seeds, metavar="FIRST:END", help="each is five rule sets (default: 0:100)")
@@ -68,11 +70,13 @@ def _plan(args: argparse.Namespace) -> Plan:
     if args.replay and not replay:
         raise Error(f"{args.replay} is not a script: no line begins with 'case '")
     usual = PARTS if args.long else () if replay else USUAL_PARTS
+    rules = given.rules(args.rules, args) if args.rules else None
+    builder = given.builder(args)
     return Plan(
-        rules=rulefile.given(args.rules, args) if args.rules else None,
-        source=options.source(args),
-        profile=options.profile(args, kconfig.VERIFY),
-        stress_profile=options.profile(args, kconfig.STRESS),
+        rules=rules,
+        source=builder.source,
+        profile=builder.profile(kconfig.VERIFY),
+        stress_profile=builder.profile(kconfig.STRESS),
         parts=args.parts or usual,
         seeds=args.seeds or (LONG_SEEDS if args.long else QUICK_SEEDS),
         stress_seconds=args.stress_seconds,

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from auditperf import proc
+from auditperf.core import proc
 from auditperf.guest import programs
 from auditperf.guest.job import Job
 

@@ -1,20 +1,23 @@
 """The interface that every kind of guest offers, and how a boot is judged."""
 
 import re
-import shutil
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from auditperf import cache, hostcheck, proc
-from auditperf.errors import Error
+from auditperf.build.kernel import Kernel
+from auditperf.core import cache, hostcheck, proc
+from auditperf.core.errors import Error
 from auditperf.guest import initramfs
 from auditperf.guest.job import Job, Outcome
-from auditperf.kernel import Kernel
 
 # Warnings and worse reach the console. Audit records, which are notices, do not.
 CMDLINE = ("loglevel=5", "panic=-1", "oops=panic")
+LINE_FD = 9
 _SPLAT = re.compile(
     r"^.*(?:Kernel panic|BUG:|kernel BUG at|Oops|WARNING:|general protection fault"
     r"|rcu.*(?:detected|self-detected) stall|blocked for more than).*$",
@@ -31,8 +34,9 @@ class Machine(ABC):
     def script(self, directory: Path) -> str:
         """Shell that defines mount_out and stop for init.sh."""
 
-    def environment(self) -> dict[str, str]:
-        return {}
+    @abstractmethod
+    def line(self, fd: int) -> tuple[list[str], str]:
+        """Options that join the guest to our socket `fd`, and shell that opens it as LINE_FD."""
 
     def version(self) -> str:
         """Of the emulator, on which counts may depend."""
@@ -49,40 +53,48 @@ class Machine(ABC):
         initramfs.write(directory / "initrd", job, self.script(directory))
         return directory
 
-    def run(self, kernel: Kernel, job: Job) -> Outcome:
-        """Boot `kernel` and run `job`. The directory of a failed boot stays, for its log."""
-        directory = self.prepare(job)
-        console = directory / "console.log"
-        command, hung = self.command(kernel, job), False
+    @contextmanager
+    def started(
+        self, kernel: Kernel, job: Job, line: int | None = None
+    ) -> Iterator[tuple["subprocess.Popen[bytes]", Outcome]]:
+        """A running guest, for judge() afterwards. The job has the socket `line` as LINE_FD."""
+        options, shell = ([], "") if line is None else self.line(line)
+        directory = self.prepare(replace(job, script=shell + job.script))
+        command, passed = self.command(kernel, job) + options, [] if line is None else [line]
         try:
             with (
-                console.open("wb") as log,
-                proc.spawn(command, log, cwd=directory, env=self.environment()) as guest,
+                (directory / "console.log").open("wb") as log,
+                proc.spawn(command, log, cwd=directory, pass_fds=passed) as guest,
             ):
-                guest.wait(job.timeout)
-        except subprocess.TimeoutExpired:
-            hung = True
+                yield guest, Outcome(directory)
         finally:
             (directory / "initrd").unlink()
         self.collect(directory)
-        return judge(Outcome(directory), kernel, job, hung=hung)
 
-    def cached(self, kernel: Kernel, job: Job, repeat: int | str = 0) -> Outcome:
+    def run(self, kernel: Kernel, job: Job) -> Outcome:
+        """Boot `kernel` and run `job`. The directory of a failed boot stays, for its log."""
+        with self.started(kernel, job) as (guest, outcome):
+            hung = not ends(guest, job.timeout)
+        return judge(outcome, kernel, job, hung=hung)
+
+    def key(self, kernel: Kernel, job: Job) -> str:
+        """All that a boot depends on."""
+        files = (name + _fingerprint(content) for name, content in initramfs.contents(job).items())
+        return cache.digest(kernel.id, self.version(), *self.command(kernel, job), *files)
+
+    def cached(self, kernel: Kernel, job: Job, repeat: str = "") -> Outcome:
         """Like run(), but boots once for the same inputs and `repeat`, so long runs resume."""
-        key = cache.digest(
-            kernel.id,
-            str(repeat),
-            self.version(),
-            *self.command(kernel, job),
-            *(name + _fingerprint(content) for name, content in initramfs.contents(job).items()),
-        )
 
         def fill(kept: Path) -> None:
-            finished = self.run(kernel, job).path
-            shutil.copytree(finished, kept, symlinks=True, dirs_exist_ok=True)
-            shutil.rmtree(finished)
+            self.run(kernel, job).path.replace(kept)
 
-        return Outcome(cache.entry("outcomes", key, fill))
+        return Outcome(cache.entry("outcomes", self.key(kernel, job) + repeat, fill))
+
+
+def ends(guest: "subprocess.Popen[bytes]", timeout: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        guest.wait(timeout)
+    return guest.returncode is not None
 
 
 def _fingerprint(content: Path | bytes) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf import cache, debian, hostcheck, kernel, proc
-from auditperf.errors import Error
+from auditperf.build import kernel
+from auditperf.core import cache, debian, hostcheck, proc
+from auditperf.core.errors import Error
 
 _PACKAGES = {
     "auditctl": "auditd",
@@ -19,6 +20,7 @@ _PACKAGES = {
     "perf": "linux-perf",
 }
 _BIN = ("usr/sbin", "sbin", "usr/bin", "bin")
+_BUNDLED = "/opt/bundle"
 
 
 @memoize
@@ -39,6 +41,10 @@ def find(name: str, package: str | None = None) -> Path:
 @memoize
 def libraries(program: Path) -> dict[str, Path]:
     """The shared libraries of `program`, by their path in the guest."""
+    if (loader := program.with_name(debian.LOADER)).exists():
+        listing = proc.output([loader, "--library-path", program.parent, "--list", program])
+        names = [loader.name, *re.findall(r"^\t([^/\s]+) =>", listing, re.M)]
+        return {f"{_BUNDLED}/{name}": program.with_name(name) for name in names}
     roots = [root for root in cache.area("packages").iterdir() if program.is_relative_to(root)]
     search = [str(path) for root in roots for path in root.glob("**/lib/*-linux-gnu")]
     try:
@@ -54,6 +60,12 @@ def libraries(program: Path) -> dict[str, Path]:
         f"/{path.relative_to(roots[0] if roots and path.is_relative_to(roots[0]) else '/')}": path
         for path in found
     }
+
+
+def relocate(program: Path) -> None:
+    """Make a program of debian.bundle() use its own C library, beside the guest's other one."""
+    options = ["--set-interpreter", f"{_BUNDLED}/{debian.LOADER}", "--force-rpath", "--set-rpath"]
+    proc.output([find("patchelf"), *options, _BUNDLED, program])
 
 
 def compile_c(name: str, files: Sequence[Path], flags: Sequence[str] = ()) -> Path:

@@ -7,11 +7,11 @@ from functools import cache as memoize
 from pathlib import Path
 from typing import Literal
 
-from auditperf import hostcheck, proc, ui
-from auditperf.errors import Error
+from auditperf.build.kernel import Kernel
+from auditperf.core import hostcheck, proc, ui
+from auditperf.core.errors import Error
 from auditperf.guest.job import Job
-from auditperf.guest.machine import CMDLINE, Machine
-from auditperf.kernel import Kernel
+from auditperf.guest.machine import CMDLINE, LINE_FD, Machine
 
 # QEMU's default CPU, plus x86-64-v3. Guests run this machine's C library, which on EL 9 and 10
 # needs v2 and v3. A richer model would change which instructions the kernel patches in.
@@ -24,11 +24,16 @@ _ACCELERATORS = {
     "tcg": _TCG,
     # One guest nanosecond is one instruction.
     "icount": [*_TCG, "-icount", "shift=0,sleep=off", "-rtc", "clock=vm"],
+    # The CPUs take turns in one thread, so that a plugin needs no locks.
+    "serial": ["-accel", "tcg,thread=single", "-cpu", CPU],
     "kvm": ["-accel", "kvm", "-cpu", "host"],
 }
 _CMDLINES = {
     # A busy host must not make the guest distrust its clock or timer.
-    "tcg": ["tsc=reliable", "tsc_early_khz=2000000", "no_timer_check"],
+    **{
+        mode: ["tsc=reliable", "tsc_early_khz=2000000", "no_timer_check"]
+        for mode in ("tcg", "serial")
+    },
     # The TSC ticks once an instruction. Calibrating it would add an error, and
     # calibrating the APIC timer takes QEMU half a minute.
     "icount": ["tsc=reliable", "tsc_early_khz=1000000", "no_timer_check", "noapic", "nolapic"],
@@ -72,7 +77,7 @@ def port(number: int, backend: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Qemu(Machine):
-    mode: Literal["tcg", "icount", "kvm"] = "tcg"
+    mode: Literal["tcg", "serial", "icount", "kvm"] = "tcg"
     arguments: Sequence[str] = ()
     """More for QEMU's command line, such as a plugin or another port."""
 
@@ -90,6 +95,10 @@ class Qemu(Machine):
             *port(1, f"file,path={_ARCHIVE}"),
             *self.arguments,
         ]
+
+    def line(self, fd: int) -> tuple[list[str], str]:
+        wait = 'until [ -c "$(echo /dev/vport*p2)" ]; do sleep 0.01; done'
+        return port(2, f"socket,fd={fd}"), f'{wait}; exec {LINE_FD}<>"$(echo /dev/vport*p2)"\n'
 
     def script(self, directory: Path) -> str:
         return _SCRIPT

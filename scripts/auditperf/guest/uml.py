@@ -3,9 +3,9 @@
 import shlex
 from pathlib import Path
 
+from auditperf.build.kernel import Kernel
 from auditperf.guest.job import Job
-from auditperf.guest.machine import CMDLINE, Machine
-from auditperf.kernel import Kernel
+from auditperf.guest.machine import CMDLINE, LINE_FD, Machine
 
 
 class Uml(Machine):
@@ -14,6 +14,9 @@ class Uml(Machine):
             *(str(kernel.image), f"mem={job.memory_mb}M", "initrd=initrd", "uml_dir=."),
             *("con=null", "con0=null,fd:1", *CMDLINE, *job.cmdline),
         ]
+
+    def line(self, fd: int) -> tuple[list[str], str]:
+        return [f"con1=fd:{fd}"], f"exec {LINE_FD}<>/dev/tty1; stty raw -echo <&{LINE_FD}\n"
 
     def script(self, directory: Path) -> str:
         # hostfs resolves this on the host, where the working directory is the guest's own.

@@ -10,9 +10,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from auditperf import ui
-from auditperf.errors import Error
-from auditperf.rulefile import loader, names, reader
+from auditperf.core import ui
+from auditperf.core.errors import Error
+from auditperf.rulefile import names, reader
 from auditperf.rulefile.reader import Line, RuleSet
 
 CONFIGURED = Path("/etc/audit/audit.rules")
@@ -62,7 +62,7 @@ def _as_configured(rules: RuleSet) -> RuleSet:
         ui.warn(f"cannot look up which listed watches are never rules: {failure}")
         return rules
     origins = defaultdict(list)
-    for line in loader.kernel_order(configured.lines):
+    for line in reader.kernel_order(configured.lines):
         if listed := _listed_as(line):
             origins[listed].append(line.text.replace("-A", "-a", line.text.startswith("-A")))
     found = {

@@ -4,7 +4,7 @@ import codecs
 import re
 import string
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -12,8 +12,8 @@ from pathlib import Path
 
 import webencodings
 
-from auditperf import cache
-from auditperf.errors import Error
+from auditperf.core import cache
+from auditperf.core.errors import Error
 from auditperf.rulefile import listing
 
 # A stock kernel compares each new rule with all the others, so loading is quadratic.
@@ -27,6 +27,7 @@ _CONTROL = re.compile(
     r"-[befr] ?\d*|-[ichlstv]|-[lmq] .*|No rules"
     r"|--(backlog_wait_time|loginuid-immutable|reset-lost|reset_backlog_wait_time_actual)\b.*"
 )
+_LISTS = ("user", "task", "entry", "watch", "exit", "exclude", "filesystem", "io_uring")
 _DELETES = {"-d": "-a", "-W": "-w"}
 # auditctl splits at plain spaces only. Text pasted from a page has other kinds between its options.
 _BEFORE_OPTION = re.compile(r"(?<![ \t\\])[ \t]\s*+(?=[-#])|(?<!\s)[^\S \t]++(?=-[aCFkpSw]\s)")
@@ -75,6 +76,19 @@ def places(lines: Iterable[Line]) -> str:
                 spans.append([number])
         files.append(f"{file}:{','.join('-'.join(map(str, span)) for span in spans)}")
     return "; ".join(files)
+
+
+def list_of(line: Line) -> str:
+    """The filter list that a loaded line is on."""
+    words = [w for option, v in line.options if option in ("-a", "-A") for w in v.split(",")]
+    return next((word for word in words if word in _LISTS), "exit")
+
+
+def kernel_order(lines: Sequence[Line]) -> list[Line]:
+    first = {line for line in lines if "-A" in dict(line.options)}
+    ordered = [line for line in reversed(lines) if line in first]
+    ordered += (line for line in lines if line not in first)
+    return sorted(ordered, key=lambda line: _LISTS.index(list_of(line)))
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ That task is root, and is forked with no login uid.
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
-from auditperf import ui
-from auditperf.errors import Error
-from auditperf.rulefile import loader, names
+from auditperf.core import ui
+from auditperf.core.errors import Error
+from auditperf.rulefile import names, reader
 from auditperf.rulefile.reader import Line, RuleSet
 
 _UNSET = 2**32 - 1
@@ -27,7 +27,7 @@ _OPERATORS: dict[str, Callable[[int, int], bool]] = {
 def check_tasks(rules: RuleSet, loginuids: Sequence[int | None], *, forks: bool = False) -> None:
     """Raise if a line surely leaves the measured task unaudited, and warn if it may."""
     ids = names.ids(rules)
-    for line in loader.kernel_order(_on_list("task", rules)):
+    for line in reader.kernel_order(_on_list("task", rules)):
         matches = _matches(line, None, ids)
         if not any("never" in value for option, value in line.options if option in ("-a", "-A")):
             if matches:  # The first match decides.
@@ -53,7 +53,7 @@ def check_records(rules: RuleSet, loginuids: Sequence[int | None]) -> None:
 
 
 def _on_list(name: str, rules: RuleSet) -> list[Line]:
-    return [line for line in rules.lines if loader.list_of(line) == name]
+    return [line for line in rules.lines if reader.list_of(line) == name]
 
 
 def _stop(line: Line, surely: bool | None, effect: str) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from auditperf import data, module
-from auditperf.errors import Error
-from auditperf.trees import plan
-from auditperf.trees.plan import Change, Plan, Status
+from auditperf.core import data
+from auditperf.core.errors import Error
+from auditperf.source import module, plan
+from auditperf.source.plan import Change, Plan, Status
 
 _KSELFTESTS = "tools/testing/selftests"
 _MAKEFILE = f"{_KSELFTESTS}/Makefile"

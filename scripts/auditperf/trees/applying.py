@@ -9,11 +9,12 @@ from typing import Annotated
 
 import msgspec
 
-from auditperf import cache
-from auditperf.errors import Error
-from auditperf.trees import git, plan, state, writing
-from auditperf.trees.fitting import Files
-from auditperf.trees.plan import Change, Plan, Status
+from auditperf.core import cache
+from auditperf.core.errors import Error
+from auditperf.source import plan
+from auditperf.source.fitting import Files
+from auditperf.source.plan import Change, Plan, Status
+from auditperf.trees import git, state, writing
 
 _RECORD = "record.json"
 _UNFINISHED = "unfinished"

@@ -4,10 +4,12 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import replace
 
-from auditperf import data, kconfig, proc, series
-from auditperf.errors import Error
-from auditperf.series import Series
-from auditperf.sources import Source
+from auditperf.build import kconfig
+from auditperf.core import data, proc
+from auditperf.core.errors import Error
+from auditperf.source import series
+from auditperf.source.series import Series
+from auditperf.source.sources import Source
 from auditperf.trees import compiling, patchcheck
 from auditperf.trees.compiling import MODULE_OBJECT, Compilation
 from auditperf.trees.findings import Finding

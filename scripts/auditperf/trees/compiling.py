@@ -6,12 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf import cache, kconfig, kernel, proc, series, ui
-from auditperf.errors import Error
-from auditperf.kconfig import Profile
-from auditperf.series import Step
-from auditperf.sources import Source
-from auditperf.trees.builds import changed_files
+from auditperf.build import kconfig, kernel
+from auditperf.build.kconfig import Profile
+from auditperf.build.kernel import changed_files
+from auditperf.core import cache, proc, ui
+from auditperf.core.errors import Error
+from auditperf.source import series
+from auditperf.source.series import Step
+from auditperf.source.sources import Source
 
 MODULE_OBJECT = "kernel/audit_benchmark.o"
 _DIAGNOSTIC = re.compile(r"\b(?:warning|error):|not available or not up to date", re.I)

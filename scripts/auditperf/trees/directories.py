@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from auditperf.errors import Error
+from auditperf.core.errors import Error
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from auditperf import cache, data, proc, series, ui
-from auditperf.errors import Error
-from auditperf.series import COVER, Patch, Series
-from auditperf.sources import Source
-from auditperf.trees import directories, git, plan, state
+from auditperf.core import cache, data, proc, ui
+from auditperf.core.errors import Error
+from auditperf.source import plan, series
+from auditperf.source.series import COVER, Patch, Series
+from auditperf.source.sources import Source
+from auditperf.trees import directories, git, state
 from auditperf.trees.cover import PLACEHOLDER, Cover
 from auditperf.trees.git import BASE_TAG, Repository
 

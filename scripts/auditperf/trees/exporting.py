@@ -7,13 +7,14 @@ from dataclasses import replace
 from email.utils import parseaddr
 from pathlib import Path
 
-from auditperf import data, series, sources
-from auditperf.errors import Error
-from auditperf.series import COVER, Patch, Step
+from auditperf.core import data
+from auditperf.core.errors import Error
+from auditperf.source import series, sources
+from auditperf.source.plan import Plan, Status
+from auditperf.source.series import COVER, Patch, Step
 from auditperf.trees import directories, figures, git, writing
 from auditperf.trees.cover import PLACEHOLDER, Cover
 from auditperf.trees.git import Repository
-from auditperf.trees.plan import Plan, Status
 
 DISCLOSURE = "These patches and this letter were written by a language model."
 NO_FIGURES = "No measurement of this series was available when this letter was made."

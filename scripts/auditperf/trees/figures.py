@@ -1,15 +1,15 @@
 """The measured figures of a series, as plain text for its cover letter."""
 
-import statistics
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from auditperf import ui
-from auditperf.bench import samples
-from auditperf.bench.methods import METHODS
-from auditperf.bench.samples import BASELINE, Result
-from auditperf.series import Step
+from auditperf.core import ui
+from auditperf.report import calls, comparison, steps
+from auditperf.samples import store
+from auditperf.samples.bench import Result
+from auditperf.samples.records import BASELINE, CONTROL, KINDS
+from auditperf.source.series import Step
 
 WIDTH = 72
 
@@ -17,8 +17,9 @@ WIDTH = 72
 def paragraphs(directory: Path, base: str, step: Step) -> list[str]:
     """From the newest run of each suite under `directory` that measured all of `step`."""
     text: list[str] = []
-    for suite, tables in (("steps", _steps), ("scaling", _scaling)):
-        results = map(samples.load, sorted(directory.rglob(f"{suite}{samples.SUFFIX}")))
+    for suite, tables in (("steps", _steps), ("scaling", _scaling), ("calls", _calls)):
+        paths = sorted(directory.rglob(suite + store.SUFFIXES[Result]))
+        results = (store.load(path, Result) for path in paths)
         if usable := [r for r in results if r.base == base and _measures(r, step)]:
             newest = max(usable, key=lambda result: max(result.distinct("taken")))
             text += tables(newest, step)
@@ -42,30 +43,43 @@ def _measures(result: Result, step: Step) -> bool:
 
 def _provenance(result: Result) -> str:
     kernel, day = result.kernels[0], max(result.distinct("taken"))[:10]
-    return f'Linux {kernel["version"]}, {kernel["compiler"]}, "{result.command}", {day}'
+    built = f"Linux {kernel['version']}, {kernel['profile']} profile, {kernel['compiler']}"
+    return f'{built}, "{result.command}", {day}'
 
 
 def _table(caption: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     yield textwrap.fill(caption, WIDTH, break_on_hyphens=False)
     yield "\n".join(
-        "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+        "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
         for row in rows
     )
 
 
 def _steps(result: Result, step: Step) -> Iterator[str]:
-    for name in result.distinct("method", step=step.name):
-        method, first = METHODS[name], result.select(step=step.name, method=name, context=True)[0]
-        same = {"method": name, "case": first.case, "context": True, "quantity": "call"}
-        rows = [["", method.heading, "boots"]]
-        for measured, label in _ours(result, step).items():
-            if values := [sample.value for sample in result.select(step=measured, **same)]:
-                median = f"{statistics.median(values):,.{0 if method.exact else 1}f}"
-                rows.append([label, median, str(len(values))])
-        where = "" if method.exact else f"; median of boots on {result.host['cpu']}"
-        caption = f"One {first.syscall} under {first.case}: {method.description}{where}"
-        yield from _table(f"{caption} ({_provenance(result)}):", rows)
+    first = steps.subject(result)
+    for method in result.distinct("method", step=step.name):
+        kind, measured = KINDS[method], steps.rows(result, method)
+        if not (kind.exact or comparison.steady(measured[CONTROL])):
+            ui.warn(f"leaving out the {method} timings: their control is not steady")
+            continue
+        labels = _ours(result, step) | ({} if kind.exact else {CONTROL: "unpatched again"})
+        digits, rows = 0 if kind.exact else 1, [["", kind.heading, "change"]]
+        for name, label in labels.items():
+            row = measured[name]
+            rows.append([label, f"{row.median:,.{digits}f}", row.changes(digits)[0]])
+        where = f"; median of {len(measured[BASELINE].values)} boots on {result.host['cpu']}"
+        caption = f"One {first.syscall} under {first.case}: {kind.description}"
+        yield from _table(f"{caption}{where * (not kind.exact)} ({_provenance(result)}):", rows)
+
+
+def _calls(result: Result, step: Step) -> Iterator[str]:
+    rows = [["", "unpatched", "patched"]]
+    for call in result.distinct("syscall"):
+        added = (calls.added(result, name, call, "call") for name in (BASELINE, step.name))
+        rows.append([call, *(f"{count:,.0f}" for count in added)])
+    caption = f"Instructions that audit adds under {result.samples[0].case}, counted under QEMU"
+    yield from _table(f"{caption} ({_provenance(result)}):", rows)
 
 
 def _scaling(result: Result, step: Step) -> Iterator[str]:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from email.utils import parseaddr
 from pathlib import Path
 
-from auditperf import proc
-from auditperf.errors import Error
-from auditperf.series import Patch
+from auditperf.core import proc
+from auditperf.core.errors import Error
+from auditperf.source.series import Patch
 
 BASE_TAG = "base"
 _NAME, _EMAIL = "auditperf", "auditperf@localhost.invalid"

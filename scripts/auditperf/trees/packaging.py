@@ -6,12 +6,13 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf import cache, kconfig, kernel, ui
-from auditperf.errors import Error
-from auditperf.kconfig import Profile
-from auditperf.series import Step
-from auditperf.sources import Source
-from auditperf.trees.builds import Inline, changed_files
+from auditperf.build import kconfig, kernel
+from auditperf.build.kconfig import Profile
+from auditperf.build.kernel import changed_files
+from auditperf.core import cache, ui
+from auditperf.core.errors import Error
+from auditperf.source.series import Step
+from auditperf.source.sources import Source
 
 FORMATS = ("deb", "rpm")
 _MAX_RELEASE = 64
@@ -34,12 +35,12 @@ def local_version(step: Step) -> str:
 def host_profile(config: Path, compiler: str, *, module: bool) -> Profile:
     """The user's config with audit on, and none of what only a guest needs."""
     settings = ["CONFIG_AUDIT=y", "CONFIG_AUDITSYSCALL=y"]
-    start = Inline("package", (), user_config=config).start()
+    start = Profile("package", (), user_config=config).start()
     if module:
         kind = "m" if kconfig.options(start).get("CONFIG_MODULES") == "y" else "y"
         settings += ["CONFIG_DEBUG_FS=y", f"CONFIG_AUDIT_BENCHMARK={kind}"]
     text = "\n".join(settings)
-    return Inline("package", (), compiler=compiler, user_config=config, settings=text)
+    return Profile("package", (), compiler=compiler, user_config=config, settings=text)
 
 
 def build(source: Source, step: Step, profile: Profile, kind: str) -> Built:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from auditperf import cache, proc
-from auditperf.errors import Error
-from auditperf.series import Patch, Series
-from auditperf.trees import git, plan
+from auditperf.core import cache, proc
+from auditperf.core.errors import Error
+from auditperf.source import plan
+from auditperf.source.series import Patch, Series
+from auditperf.trees import git
 from auditperf.trees.findings import Finding
 
 _SCRIPT = "scripts/checkpatch.pl"

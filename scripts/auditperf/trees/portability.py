@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from auditperf import cache, hostcheck, proc
-from auditperf.errors import Error
-from auditperf.series import Patch, Step
-from auditperf.sources import Source
-from auditperf.trees.builds import Inline
+from auditperf.build.kconfig import Profile
+from auditperf.core import cache, hostcheck, proc
+from auditperf.core.errors import Error
+from auditperf.source.series import Patch, Step
+from auditperf.source.sources import Source
 from auditperf.trees.compiling import Compilation
 from auditperf.trees.findings import Finding
 
@@ -57,10 +57,10 @@ def _cross_compile(prefix: str) -> Iterator[None]:
 def check(source: Source, step: Step, clang: str) -> Iterator[Finding]:
     native, off = f"{_COMMON}CONFIG_64BIT=y\n", "# CONFIG_AUDITSYSCALL is not set\n"
     cases = {
-        "AUDITSYSCALL=n": Inline("nosyscall", (), settings=native + off),
-        clang: Inline("clang", (), compiler=clang, settings=native + _SYSCALLS),
-        "i386": Inline("i386", (), arch="i386", settings=_COMMON + _SYSCALLS),
-        "arm64": Inline("arm64", (), arch="arm64", settings=_COMMON + _SYSCALLS),
+        "AUDITSYSCALL=n": Profile("nosyscall", (), settings=native + off),
+        clang: Profile("clang", (), compiler=clang, settings=native + _SYSCALLS),
+        "i386": Profile("i386", (), arch="i386", settings=_COMMON + _SYSCALLS),
+        "arm64": Profile("arm64", (), arch="arm64", settings=_COMMON + _SYSCALLS),
     }
     for name, profile in cases.items():
         first = (_without_syscall_audit(source),) if off in profile.settings else ()

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 import msgspec
 
-from auditperf import cache
-from auditperf.errors import Error
+from auditperf.core import cache
+from auditperf.core.errors import Error
 
 FORMAT = 1
 _Record = TypeVar("_Record", bound=msgspec.Struct)

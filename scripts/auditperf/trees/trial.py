@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf import cache, hostcheck, kconfig, kernel, proc, toolchain, ui
-from auditperf.errors import Error
+from auditperf.build import kconfig, kernel, toolchain
+from auditperf.core import cache, hostcheck, proc, ui
+from auditperf.core.errors import Error
+from auditperf.source.fitting import Files
 from auditperf.trees import writing
 from auditperf.trees.compiling import MODULE_OBJECT
-from auditperf.trees.fitting import Files
 
 # What a build in the tree leaves there. kbuild refuses an output directory while it sees them.
 _GENERATED = re.compile(r"\.config|\.git|include/config|(arch/[^/]+/)?include/generated")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from auditperf import ui
-from auditperf.errors import Error
-from auditperf.trees.fitting import Files
+from auditperf.core import ui
+from auditperf.core.errors import Error
+from auditperf.source.fitting import Files
 
 
 @contextmanager

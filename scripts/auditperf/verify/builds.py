@@ -4,12 +4,14 @@ import difflib
 from dataclasses import replace
 from pathlib import Path
 
-from auditperf import cache, kernel, series, ui
-from auditperf.errors import Error
-from auditperf.kconfig import Profile
-from auditperf.kernel import Kernel
-from auditperf.series import Patch, Step
-from auditperf.sources import Source
+from auditperf.build import kernel
+from auditperf.build.kconfig import Profile
+from auditperf.build.kernel import Kernel
+from auditperf.core import cache, ui
+from auditperf.core.errors import Error
+from auditperf.source import series
+from auditperf.source.series import Patch, Step
+from auditperf.source.sources import Source
 from auditperf.verify.difference import Pair
 
 # kbuild prefers this file to the Makefile, so the hold changes no line of any tree.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from auditperf import data
+from auditperf.core import data
 
 SELFTEST = data.SELFTESTS / "audit_records"
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from auditperf import cache, ui
-from auditperf.errors import Error
-from auditperf.kernel import Kernel
+from auditperf.build.kernel import Kernel
+from auditperf.core import cache, ui
+from auditperf.core.errors import Error
 from auditperf.verify import cases, runner, shrink
 from auditperf.verify.cases import Case
 from auditperf.verify.transcript import Transcript

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cache as memoize
 from typing import Any
 
-from auditperf import kernel, series, ui
-from auditperf.kconfig import Profile
+from auditperf.build import kernel
+from auditperf.build.kconfig import Profile
+from auditperf.core import ui
 from auditperf.rulefile import RuleSet
-from auditperf.series import Step
-from auditperf.sources import Source
+from auditperf.source import series
+from auditperf.source.series import Step
+from auditperf.source.sources import Source
 from auditperf.verify import (
     builds,
     cases,

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf.errors import Error
+from auditperf.build.kernel import Kernel
+from auditperf.core.errors import Error
+from auditperf.guest import selinux
 from auditperf.guest.job import Job
-from auditperf.kernel import Kernel
 from auditperf.verify import runner
 from auditperf.verify.difference import Pair
 from auditperf.verify.race_cases import Race, Verdict
@@ -32,7 +33,7 @@ def run(kernel: Kernel, races: Sequence[Race]) -> dict[Race, Seen]:
     job = Job(
         f"{runner.PREPARE}audit_races /script\n",
         {
-            "/policy": runner.policy(),
+            "/policy": selinux.policy(),
             "/script": "".join(";".join(race.lines()) + "\n" for race in races).encode(),
         },
         [runner.helper(Path(__file__).with_name("races.c"), "log.c")],

@@ -6,22 +6,17 @@ from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf import cache, proc
-from auditperf.errors import Error
-from auditperf.guest import programs
+from auditperf.build.kernel import Kernel
+from auditperf.core import proc
+from auditperf.core.errors import Error
+from auditperf.guest import programs, selinux
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.qemu import Qemu
-from auditperf.kernel import Kernel
 from auditperf.verify import cases, transcript
 from auditperf.verify.cases import SELFTEST, Case
 from auditperf.verify.transcript import Transcript
 
 MACHINE = Qemu("tcg")
-LOAD_POLICY = """\
-mount -t selinuxfs selinuxfs /sys/fs/selinux || exit
-dd if=/policy of=/sys/fs/selinux/load bs=1M 2>/dev/null || exit
-echo 1 >/sys/fs/selinux/enforce
-"""
 CMDLINE = ("norandmaps", "rcupdate.rcu_expedited=1", "mitigations=off")
 PREPARE = f"""\
 # Throttling would let the daemon run while the worker is between two calls.
@@ -29,7 +24,7 @@ echo -1 >/proc/sys/kernel/sched_rt_runtime_us || exit
 echo 32768 >/proc/sys/kernel/pid_max || exit
 # Some distributions turn io_uring off.
 [ ! -e /proc/sys/kernel/io_uring_disabled ] || echo 0 >/proc/sys/kernel/io_uring_disabled
-{LOAD_POLICY}"""
+{selinux.LOAD_POLICY}"""
 _SCRIPT = (
     "audit_records --disposable --slow --policy /policy --transcript /out/transcript /script\n"
 )
@@ -48,17 +43,6 @@ def helper(main: Path, *more: str) -> Path:
     return programs.compile_c(f"audit_{main.stem}", files, [f"-I{SELFTEST}"])
 
 
-@memoize
-def policy() -> Path:
-    source = SELFTEST / "policy.conf"
-
-    def fill(directory: Path) -> None:
-        compiler = programs.find("checkpolicy")
-        proc.output([compiler, "-M", "-U", "allow", "-c", "30", "-o", directory / "policy", source])
-
-    return cache.entry("programs", f"policy-{cache.sha256(source)[:16]}", fill) / "policy"
-
-
 @dataclass(frozen=True)
 class Run:
     transcripts: list[Transcript]
@@ -68,7 +52,10 @@ class Run:
 
 
 def job(kernel: Kernel, batch: Sequence[Case]) -> Job:
-    files: dict[str, Path | bytes] = {"/policy": policy(), "/script": cases.script(batch).encode()}
+    files: dict[str, Path | bytes] = {
+        "/policy": selinux.policy(),
+        "/script": cases.script(batch).encode(),
+    }
     if (module := kernel.path / "audit_benchmark.ko").exists():
         files["/audit_benchmark.ko"] = module
     # A failed expectation is a result. Any other failure writes to stderr.

@@ -4,9 +4,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf.errors import Error
+from auditperf.build.kernel import Kernel
+from auditperf.core.errors import Error
+from auditperf.guest import selinux
 from auditperf.guest.job import Job
-from auditperf.kernel import Kernel
 from auditperf.verify import runner
 
 CPUS = 2
@@ -82,8 +83,8 @@ def run(kernel: Kernel, seconds: int, load: Load = CHECKED) -> Stress:
     records = "full" if load.checked else "brief"
     script = _SCRIPT.format(arguments=f"{seconds} {load.calls} {load.changes} {records}")
     job = Job(
-        runner.LOAD_POLICY + (_BEFORE_CHECKS + script + _CHECKS if load.checked else script),
-        {"/policy": runner.policy()},
+        selinux.LOAD_POLICY + (_BEFORE_CHECKS + script + _CHECKS if load.checked else script),
+        {"/policy": selinux.policy()},
         [program()],
         cmdline=(
             "rcupdate.rcu_expedited=1",

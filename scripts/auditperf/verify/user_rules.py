@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from random import Random
 
-from auditperf import rulefile, ui
-from auditperf.errors import Error
+from auditperf.build.kernel import Kernel
+from auditperf.core import ui
+from auditperf.core.errors import Error
+from auditperf.guest import loader, selinux
 from auditperf.guest.job import Job
-from auditperf.kernel import Kernel
 from auditperf.rulefile import RuleSet
 from auditperf.verify import random_calls, runner
 from auditperf.verify.cases import Case
@@ -29,10 +30,10 @@ _LAST_SYSCALL = 500
 
 def listed(kernel: Kernel, rules: RuleSet) -> list[str]:
     """The rules as script lines: what the real auditctl made of them."""
-    script = f"{runner.LOAD_POLICY}{rulefile.LOAD}audit_records --list\n"
-    job = Job(script, {"/policy": runner.policy()}, [runner.program()], timeout=900)
-    outcome = runner.MACHINE.cached(kernel, rulefile.equip(job, rules))
-    rulefile.loaded(rules, outcome).warn()
+    script = f"{selinux.LOAD_POLICY}{loader.LOAD}audit_records --list\n"
+    job = Job(script, {"/policy": selinux.policy()}, [runner.program()], timeout=900)
+    outcome = runner.MACHINE.cached(kernel, loader.equip(job, rules))
+    loader.loaded(rules, outcome).warn()
     if lines := outcome.read().splitlines():
         return lines
     raise Error(f"no rule of {rules.name} could be loaded")

@@ -15,6 +15,7 @@
 #include <err.h>
 #include <errno.h>
 #include <getopt.h>
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,6 +51,7 @@ static const char usage[] =
 	"  --budget N            steps in each run (default 5000000)\n"
 	"  --runs N              runs of each point, after a warm-up (default 9)\n"
 	"  --huge-pages on|off   advise the kernel (default: its own policy)\n"
+	"  --turns FD            before each point, write a byte to FD and wait for one\n"
 	"Prints one JSON object a line, for each working set and number of steps.\n";
 
 static long parse_long(const char *option, const char *text, long min, long max)
@@ -148,6 +150,14 @@ static void work(struct walk *walk, long steps)
 	walk->position = position;
 }
 
+static void wait_for_turn(int fd)
+{
+	char byte = '.';
+
+	if (fd >= 0 && (write(fd, &byte, 1) != 1 || read(fd, &byte, 1) != 1))
+		errx(1, "nobody gives turns on descriptor %d", fd);
+}
+
 static long long now(void)
 {
 	struct timespec time;
@@ -219,12 +229,13 @@ int main(int argc, char **argv)
 		{ "budget", required_argument, NULL, 'b' },
 		{ "runs", required_argument, NULL, 'r' },
 		{ "huge-pages", required_argument, NULL, 'p' },
+		{ "turns", required_argument, NULL, 't' },
 		{ "help", no_argument, NULL, 'h' },
 		{ }
 	};
 	struct list steps = { { 30, 100, 300, 1000, 3000, 10000, 30000, 100000, 300000 }, 9 };
 	struct list sizes = { { 0, 1024, 102400 }, 3 };
-	int runs = 9, advice = 0, option, i, j;
+	int runs = 9, advice = 0, turns = -1, option, i, j;
 	long budget = 5000000;
 
 	while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
@@ -246,6 +257,9 @@ int main(int argc, char **argv)
 				errx(2, "--huge-pages: '%s' is neither on nor off", optarg);
 			advice = strcmp(optarg, "on") ? MADV_NOHUGEPAGE : MADV_HUGEPAGE;
 			break;
+		case 't':
+			turns = parse_long("turns", optarg, 0, INT_MAX);
+			break;
 		case 'h':
 			fputs(usage, stdout);
 			return 0;
@@ -261,8 +275,10 @@ int main(int argc, char **argv)
 	for (i = 0; i < sizes.count; i++) {
 		struct walk walk = allocate(sizes.value[i], advice);
 
-		for (j = 0; j < steps.count; j++)
+		for (j = 0; j < steps.count; j++) {
+			wait_for_turn(turns);
 			measure(&walk, steps.value[j], budget, runs);
+		}
 		if (walk.size)
 			munmap(walk.memory, walk.size);
 	}

@@ -17,6 +17,9 @@
 #include <time.h>
 #include <unistd.h>
 
+/* Time for kauditd and auditd to finish with the records. */
+#define DRAIN_US	200000
+
 static long long read_clock(clockid_t clock)
 {
 	struct timespec time = { };
@@ -52,6 +55,7 @@ int main(int argc, char **argv)
 	if (argc < 2)
 		errx(2, "usage: meter COMMAND...");
 
+	usleep(DRAIN_US);
 	others = older_tasks_ns();
 	elapsed = read_clock(CLOCK_MONOTONIC);
 	child = fork();
@@ -63,6 +67,7 @@ int main(int argc, char **argv)
 	if (child < 0 || wait4(child, &status, 0, &usage) < 0)
 		err(1, "cannot run %s", argv[1]);
 	elapsed = read_clock(CLOCK_MONOTONIC) - elapsed;
+	usleep(DRAIN_US);
 	others = older_tasks_ns() - others;
 
 	if (status)

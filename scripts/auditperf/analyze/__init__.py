@@ -1,1 +1,0 @@
-"""Why a syscall costs what it does: layout, generated code, counts and allocation skew."""

@@ -1,1 +1,0 @@
-"""The report: sections made from a stored analysis, as HTML, Markdown and JSON."""

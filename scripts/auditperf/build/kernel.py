@@ -1,0 +1,236 @@
+"""Builds one step of a series. All steps share a build directory, so only the first is slow."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache as memoize
+from pathlib import Path
+
+from auditperf.build import kconfig, toolchain
+from auditperf.build.kconfig import Profile
+from auditperf.core import cache, hostcheck, proc, ui
+from auditperf.core.errors import Error
+from auditperf.source import module, plan
+from auditperf.source.series import Step
+from auditperf.source.sources import Source
+
+# The same inputs give the same image, and the image names no person or machine.
+REPRODUCIBLE = {
+    "KBUILD_BUILD_TIMESTAMP": "1970-01-01",
+    # kbuild reads that date as local time, and cpio cannot hold one before 1970 in UTC.
+    "TZ": "UTC0",
+    "KBUILD_BUILD_USER": "auditperf",
+    "KBUILD_BUILD_HOST": "auditperf",
+    "KBUILD_BUILD_VERSION": "1",
+}
+JOBS = len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A built step. `path` holds image, vmlinux, System.map, config and any audit module."""
+
+    source: Source
+    step: Step
+    profile: Profile
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def image(self) -> Path:
+        return self.path / "image"
+
+    @property
+    def smp(self) -> bool:
+        return "CONFIG_SMP=y" in (self.path / "config").read_text().splitlines()
+
+    @property
+    def label(self) -> str:
+        return f"{self.source.base} {self.step.name} ({self.profile.name})"
+
+    def describe(self) -> dict[str, str]:
+        """What a stored result records about this kernel."""
+        return {
+            "base": self.source.base,
+            "version": self.source.version,
+            "origin": self.source.origin,
+            "step": self.step.name,
+            "title": self.step.title,
+            "build": self.id,
+            "profile": self.profile.name,
+            "config_sha256": cache.sha256(self.path / "config"),
+            "compiler": compiler_version(self.profile.compiler),
+        }
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A patched and configured tree, and its object directory."""
+
+    path: Path
+    profile: Profile
+    label: str
+
+    @property
+    def src(self) -> Path:
+        return self.path / "src"
+
+    @property
+    def obj(self) -> Path:
+        return self.path / "obj"
+
+    def make(self, *arguments: str) -> str:
+        """Run kbuild quietly. What comes back is its warnings."""
+        command = ["make", "-s", f"-j{JOBS}", f"O={self.obj}", f"ARCH={self.profile.arch}"]
+        signs = self.profile.user_config is not None
+        command += toolchain.variables(self.profile.compiler, self.obj, signs=signs)
+        log = cache.area("logs") / f"build-{self.path.name}-{cache.digest(self.label)}.log"
+        what = f"building {self.label}"
+        # The modes of files in a package must not depend on who builds it.
+        command += arguments
+        return proc.logged(what, command, log, cwd=self.src, env=REPRODUCIBLE, umask=0o022)
+
+
+@memoize
+def compiler_version(compiler: str) -> str:
+    return proc.output([compiler, "--version"]).splitlines()[0]
+
+
+def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
+    """Every file in which the tree of `step` differs from the pristine one."""
+    # The user's tree may differ near a hunk, or have a patch already.
+    patched = plan.patched_files(source.path, step.patches)
+    return patched | module.files(lambda n: patched.get(n) or (source.path / n).read_bytes())
+
+
+@contextmanager
+def workspace(source: Source, step: Step, profile: Profile) -> Iterator[Workspace]:
+    """Hold the build directory of `profile`, with the tree at `step`."""
+    cache.check_for_kbuild()
+    hostcheck.require("build", *(["config"] if profile.user_config else []))
+    name = f"{source.id}-{profile.directory}"
+    label = f"{source.base} {step.name} ({profile.name})"
+    space = Workspace(cache.area("build") / name, profile, label)
+    files = overlay(source, step)
+    with cache.lock(space.path):
+        space.obj.mkdir(parents=True, exist_ok=True)
+        if not space.src.is_dir():
+            partial = space.path / "src.partial"
+            shutil.rmtree(partial, ignore_errors=True)
+            proc.output(["cp", "-al", source.path, partial])
+            partial.rename(space.src)
+        _lay_over(space, source.path, files)
+        _configure(space)
+        yield space
+
+
+def _content(path: Path) -> bytes | None:
+    return path.read_bytes() if path.exists() else None
+
+
+def _files(tree: Path) -> set[str]:
+    return set(proc.output(["find", tree, "-type", "f", "-printf", "%P\\0"]).split("\0")) - {""}
+
+
+def _differing(tree: Path, pristine: Path) -> set[str]:
+    ours, theirs = _files(tree), _files(pristine)
+    pairs = ((name, tree / name, pristine / name) for name in ours & theirs)
+    changed = {name for name, a, b in pairs if not a.samefile(b) and _content(a) != _content(b)}
+    return changed | (ours ^ theirs)
+
+
+def _lay_over(space: Workspace, pristine: Path, files: Mapping[str, bytes | None]) -> None:
+    """Write only the files that differ from the last step, so that make redoes only those."""
+    record, seal = space.path / "touched.json", space.path / "touched.seal"
+
+    def sealed() -> bytes:
+        return cache.digest(_content(record) or b"", str(pristine.stat().st_ctime_ns)).encode()
+
+    # A file that the record leaves out would stay patched in every later step. So unless it is
+    # as we wrote it, and the pristine tree has not been made again, the trees are compared.
+    trusted = _content(seal) == sealed()
+    touched = {*(json.loads(record.read_bytes()) if trusted else _differing(space.src, pristine))}
+    touched.update(files)
+    cache.write(record, json.dumps(sorted(touched)))
+    cache.write(seal, sealed())
+    for name in touched:
+        wanted = files[name] if name in files else _content(pristine / name)
+        if wanted is None:
+            (space.src / name).unlink(missing_ok=True)
+        elif wanted != _content(space.src / name):
+            cache.write(space.src / name, wanted)
+
+
+def _configure(space: Workspace) -> None:
+    profile, config = space.profile, space.obj / ".config"
+    start = profile.start()
+    merged = kconfig.merge(start, *kconfig.absent_keys(space.src, start), profile.wanted())
+    stamp = space.path / "configured"
+
+    def unmet() -> list[str]:
+        return kconfig.unmet(profile.wanted(), (_content(config) or b"").decode(errors="replace"))
+
+    if not config.exists() or _content(stamp) != merged.encode() or unmet():
+        stamp.unlink(missing_ok=True)
+        if profile.user_config:
+            config.write_text(merged)
+            space.make("olddefconfig")
+        else:
+            (space.path / "wanted.config").write_text(merged)
+            space.make(f"KCONFIG_ALLCONFIG={space.path / 'wanted.config'}", "allnoconfig")
+    if refused := unmet():
+        raise Error(f"Kconfig did not accept {', '.join(refused)} for {space.label}", config)
+    cache.write(stamp, merged)
+
+
+def changed_files(source: Source, step: Step) -> list[str]:
+    """What sets the tree of `step` apart, for a cache key."""
+    files = overlay(source, step)
+    return [f"{name}\0{cache.digest(files[name] or b'')}" for name in sorted(files)]
+
+
+def build(source: Source, step: Step, profile: Profile) -> Kernel:
+    key = cache.digest(
+        source.id,
+        profile.arch,
+        kconfig.merge(profile.start(), profile.wanted()),
+        compiler_version(profile.compiler),
+        *changed_files(source, step),
+    )
+
+    def fill(kept: Path) -> None:
+        with workspace(source, step, profile) as space, ui.progress(f"building {space.label}"):
+            config = kconfig.options((space.obj / ".config").read_text())
+            modular = config.get("CONFIG_AUDIT_BENCHMARK") == "m"
+            # A distribution's config has thousands of modules, and no guest loads them.
+            modules = "kernel/audit_benchmark.ko" if profile.user_config else "modules"
+            space.make(Path(profile.image).name, *[modules] * modular)
+            shutil.copy(space.obj / profile.image, kept / "image")
+            shutil.copy(space.obj / ".config", kept / "config")
+            for name in ("vmlinux", "System.map", *(["kernel/audit_benchmark.ko"] * modular)):
+                shutil.copy(space.obj / name, kept)
+
+    return Kernel(source, step, profile, cache.entry("kernels", key, fill))
+
+
+@dataclass(frozen=True)
+class Builder:
+    """A source, and the user's compiler and config for every kernel that is made of it."""
+
+    source: Source
+    compiler: str = "gcc"
+    config: Path | None = None
+
+    def profile(self, kind: Profile) -> Profile:
+        # An x86 config does not describe UML.
+        config = None if kind.arch == "um" else self.config
+        return replace(kind, compiler=self.compiler, user_config=config)
+
+    def build(self, step: Step, kind: Profile) -> Kernel:
+        return build(self.source, step, self.profile(kind))

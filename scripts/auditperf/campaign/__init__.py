@@ -1,1 +1,0 @@
-"""Interleaved reboots of a bench host: the bundle that runs them, and their report."""

@@ -1,0 +1,91 @@
+"""Gets packages from the machine's Debian mirror without installing them."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from auditperf.core import cache, proc, ui
+from auditperf.core.errors import Error
+
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+LOADER = "ld-linux-x86-64.so.2"
+
+
+def mirror(suite: str = "") -> str | None:
+    """The configured mirror that would carry `suite`, or None where apt knows no Debian."""
+    if not shutil.which("apt-get"):
+        return None
+    label = "Debian-Security" if suite.endswith("-security") else "Debian"
+    uris = proc.output(["apt-get", "indextargets", "--format", "$(REPO_URI)", f"Label: {label}"])
+    return next(iter(uris.split()), None)
+
+
+def _apt(suites: Sequence[str], into: Path, log: Path) -> list[str]:
+    """apt-get with a package list of its own, for `suites` and a machine that has nothing."""
+    if absent := [suite for suite in suites if mirror(suite) is None]:
+        raise Error(f"apt has no mirror for {absent[0]}; run `apt-get update` if this is Debian")
+    (into / "lists/partial").mkdir(parents=True)
+    lines = (f"deb [signed-by={KEYRING}] {mirror(suite)} {suite} main\n" for suite in suites)
+    (into / "sources.list").write_text("".join(lines))
+    private = {
+        "Dir::Etc::SourceList": into / "sources.list",
+        "Dir::Etc::SourceParts": "/dev/null",
+        "Dir::State::Lists": into / "lists",
+        "Dir::State::status": "/dev/null",
+        "Dir::Cache": into,
+        "Acquire::Languages": "none",
+        "APT::Update::Error-Mode": "any",
+    }
+    apt = ["apt-get", *(f"-o{name}={value}" for name, value in private.items())]
+    proc.logged(f"reading the package list of {suites[0]}", [*apt, "update"], log)
+    return apt
+
+
+def download(package: str, suite: str, into: Path) -> Path:
+    """Fetch `package` from any suite. apt checks it against the archive's signature."""
+    log = cache.area("logs") / f"download-{package}.log"
+    command = [*_apt([suite], into, log), "download", package]
+    proc.logged(f"downloading {package}", command, log, cwd=into)
+    return next(into.glob("*.deb"))
+
+
+def bundle(package: str, suites: Sequence[str], programs: str, into: Path) -> list[Path]:
+    """Copy the programs that match a pattern, with their release's libraries and LOADER."""
+    log, work = cache.area("logs") / f"download-{package}.log", into / "work"
+    apt = _apt(suites, work, log)
+    plan = proc.output([*apt, "-s", "-t", suites[0], "install", "--no-install-recommends", package])
+    wanted = re.findall(rf"^Inst (z?lib\S+|{re.escape(package)}) \((\S+)", plan, re.M)
+    command = [*apt, "download", *map("=".join, wanted)]
+    proc.logged(f"downloading {package}", command, log, cwd=work)
+    for deb in work.glob("*.deb"):
+        proc.output(["dpkg-deb", "-x", deb, work])
+    found = sorted(p for p in work.glob(programs) if p.read_bytes().startswith(b"\x7fELF"))
+    (loader,) = work.glob(f"**/x86_64-linux-gnu/{LOADER}")
+    path = ":".join(map(str, work.glob("**/lib/x86_64-linux-gnu")))
+    listing = "".join(proc.output([loader, "--library-path", path, "--list", p]) for p in found)
+    for file in {*found, loader, *re.findall(r"=> (/.*) \(0x", listing)}:
+        shutil.copy(file, into)
+    shutil.rmtree(work)
+    return [into / program.name for program in found]
+
+
+def unpacked(package: str) -> Path:
+    """A directory with `package` and whichever of its dependencies this machine lacks.
+
+    Installing auditd would start a daemon on the user's machine.
+    """
+
+    def fill(root: Path) -> None:
+        plan = proc.output(["apt-get", "-s", "install", "--no-install-recommends", package])
+        names = sorted({package, *re.findall(r"^Inst (\S+)", plan, re.M)})
+        log = cache.area("logs") / f"download-{package}.log"
+        with ui.progress(f"unpacking {package} for the guest"):
+            proc.logged(f"downloading {package}", ["apt-get", "download", *names], log, cwd=root)
+            for deb in list(root.glob("*.deb")):
+                proc.output(["dpkg-deb", "-x", deb, root])
+                deb.unlink()
+
+    # What the machine lacks depends on its release.
+    release = cache.digest(Path("/etc/os-release").read_bytes())
+    return cache.entry("packages", f"{package}-{release}", fill)

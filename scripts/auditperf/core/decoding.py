@@ -1,0 +1,52 @@
+"""Decodes stored JSON into typed records, and names the file that is damaged."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from auditperf.core.errors import Error
+
+_LIMIT = msgspec.Meta(ge=-(2**63), le=2**63 - 1)
+Number = Annotated[int, _LIMIT] | Annotated[float, _LIMIT]
+"""Neither infinite nor NaN. A count stays whole."""
+Positive = Annotated[int, msgspec.Meta(gt=0, le=2**63 - 1)]
+_Record = TypeVar("_Record")
+
+
+class Incomplete(Error):
+    """A result lacks something that the rest of it calls for."""
+
+
+@dataclass(frozen=True)
+class _Versioned:
+    format: int
+
+
+def decode(
+    content: bytes | str, kind: type[_Record], origin: Path | str, what: str, version: int = 1
+) -> _Record:
+    """A JSON object in format `version`, as a `kind`. `what` is what `origin` should hold."""
+    try:
+        # msgspec's own parser refuses the escapes that stand for a file name's stray bytes.
+        fields = json.loads(content)
+        if (found := msgspec.convert(fields, _Versioned).format) != version:
+            raise Error(f"{origin} is in format {found}; this auditperf reads format {version}")
+        return msgspec.convert(fields, kind, str_keys=True)
+    except (ValueError, RecursionError, msgspec.ValidationError) as failure:
+        raise Error(f"{origin} is damaged, or does not hold {what}: {failure}") from None
+
+
+@contextmanager
+def using(origin: Path | str) -> Iterator[None]:
+    """Around sums on a decoded result, whose parts may be well formed and still not fit."""
+    try:
+        yield
+    except Incomplete as failure:
+        raise Error(f"{origin} is incomplete or damaged: {failure}") from None
+    except (LookupError, ValueError, TypeError, ArithmeticError, StopIteration) as failure:
+        raise Error(f"{origin} is incomplete or damaged: {failure!r}") from None

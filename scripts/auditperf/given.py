@@ -1,0 +1,111 @@
+"""Turns the shared options, as the user gave them, into what the stages take."""
+
+import argparse
+import shlex
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from auditperf.build import kconfig
+from auditperf.build.kernel import Builder, Kernel
+from auditperf.core import cache, hostcheck, ui
+from auditperf.core.errors import Error
+from auditperf.measure import profile
+from auditperf.measure.lineup import Lineup
+from auditperf.measure.setting import DEFAULT_BOOTS, Setting
+from auditperf.options import Unchosen
+from auditperf.rulefile import RuleSet, guesses, host, reader, silence
+from auditperf.samples import geometry
+from auditperf.samples.geometry import Geometry
+from auditperf.source import series, sources
+from auditperf.source.sources import Source
+
+Arguments = argparse.Namespace
+
+
+def source(args: Arguments, *, refresh: bool = False) -> Source:
+    # A command with a compiler will build. Refuse now, and not after unpacking a tree.
+    if "cc" in args:
+        cache.check_for_kbuild()
+    return sources.get(args.base, args.source, refresh=refresh)
+
+
+def builder(args: Arguments, *, refresh: bool = False) -> Builder:
+    hostcheck.require("build", *["guest"] * ("audit" in args), *["config"] * bool(args.config))
+    return Builder(source(args, refresh=refresh), args.cc, args.config)
+
+
+def kernel(args: Arguments, step: str, kind: str, *, refresh: bool = False) -> Kernel:
+    chosen = series.step(args.base, step)
+    return builder(args, refresh=refresh).build(chosen, kconfig.PROFILES[kind])
+
+
+def setting(args: Arguments, lineup: Lineup, kind: str, command: str) -> Setting:
+    boots, fresh = getattr(args, "boots", None) or DEFAULT_BOOTS, getattr(args, "fresh", False)
+    return Setting(builder(args), lineup, kconfig.PROFILES[kind], boots, fresh, command)
+
+
+def out(args: Arguments, name: str) -> Path:
+    directory: Path = args.out or cache.area("reports") / name
+    directory.mkdir(parents=True, exist_ok=True)
+    # Find out now, and not after the builds, if it is not writable.
+    tempfile.TemporaryFile(dir=directory).close()
+    return directory
+
+
+def rules(path: Path, args: Arguments) -> RuleSet:
+    """Read `path`, and warn of all that had to be guessed."""
+    found = host.looked_up(reader.read(path)) if args.this_host else reader.read(path)
+    made = list(guesses.made(found))
+    for guess in made:
+        ui.warn(f"guessed: {guess.text}")
+    if made and not args.this_host:
+        ui.say("if these are this machine's own rules, --this-host looks that up")
+    return found
+
+
+def measurable(
+    path: Path, args: Arguments, loginuids: Sequence[int | None], *, forks: bool = False
+) -> RuleSet:
+    """Rules to measure under. `forks` if what is measured starts more processes."""
+    found = rules(path, args)
+    silence.check_tasks(found, loginuids, forks=forks)
+    silence.check_records(found, loginuids)
+    return found
+
+
+def model(args: Arguments) -> tuple[profile.Rules, list[Geometry]]:
+    caches = list(dict.fromkeys(args.cache or geometry.DEFAULT))
+    if not args.rules.isdecimal():
+        found = rules(Path(args.rules), args)
+        silence.check_tasks(found, [getattr(args, "loginuid", None)])
+        return found, caches
+    if int(args.rules) > reader.MAX_RULES:
+        raise Error(f"{args.rules} rules are more than the limit of {reader.MAX_RULES:,}")
+    return int(args.rules), caches
+
+
+def selftest(args: Arguments) -> list[str]:
+    names = ("syscall", "iterations", "runs", "cpu", "loginuid", "rules")
+    values = [f"--{name}={value}" for name in names if (value := getattr(args, name)) is not None]
+    return values + ["--live"] * args.live + ["--no-context"] * args.no_context
+
+
+def command(start: list[str], args: Arguments, recorded: Sequence[str]) -> str:
+    """The command for a stored result. Of a path it keeps only the last part."""
+    words = ["auditperf", *start]
+    for option in ["base", "source", "config", "cc", "profile", "audit", *recorded, "this_host"]:
+        value = getattr(args, option)
+        default = isinstance(value, Unchosen) and option != "base"
+        if default or value is None or value is False or (option, value) == ("cc", "gcc"):
+            continue
+        words.append(f"--{option.replace('_', '-')}")
+        if value is not True:
+            words += map(_short, value if isinstance(value, list) else [value])
+    return shlex.join(words)
+
+
+def _short(value: object) -> str:
+    path = Path(str(value))
+    is_step = isinstance(value, str) and path.name.isdecimal() and "/" in value
+    return "/".join(path.absolute().parts[-2 if is_step else -1 :])

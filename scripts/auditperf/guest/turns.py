@@ -1,0 +1,46 @@
+"""Keeps several guests alive on one host CPU, and lets them run in shuffled turns.
+
+A busy neighbour slows a whole boot by far more than a patch changes it. In turns of about a
+millisecond, every guest meets the same quiet moments.
+"""
+
+import os
+import random
+import socket
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from auditperf.build.kernel import Kernel
+from auditperf.guest.job import Job, Outcome
+from auditperf.guest.machine import Machine, ends, judge
+
+_STOP_SECONDS = 30
+
+
+def _asks(line: socket.socket, *, after_turn: bool = True) -> bool:
+    """Whether the guest asks for a turn. If not, it has finished, or judge() will say why."""
+    try:
+        line.sendall(b"." * after_turn)
+        return bool(line.recv(1))
+    except OSError:
+        return False
+
+
+def together(machine: Machine, boots: Sequence[tuple[Kernel, Job]], seed: int) -> list[Outcome]:
+    """Each job writes a byte to LINE_FD when it is ready, and runs on once it has read one."""
+    shuffler, cpus = random.Random(seed), os.sched_getaffinity(0)
+    guests, waiting = {}, []
+    with ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, cpus)
+        os.sched_setaffinity(0, {max(cpus)})
+        for index in shuffler.sample(range(len(boots)), len(boots)):
+            kernel, job = boots[index]
+            ours, theirs = map(stack.enter_context, socket.socketpair())
+            ours.settimeout(job.timeout)
+            guests[index] = stack.enter_context(machine.started(kernel, job, theirs.fileno()))
+            theirs.close()
+            waiting += [ours] * _asks(ours, after_turn=False)
+        while waiting:
+            waiting = list(filter(_asks, shuffler.sample(waiting, len(waiting))))
+        hung = {index: not ends(guest, _STOP_SECONDS) for index, (guest, _) in guests.items()}
+    return [judge(guests[index][1], *boot, hung=hung[index]) for index, boot in enumerate(boots)]

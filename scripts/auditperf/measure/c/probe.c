@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Makes calls of the kselftest again and again, each time between the plugin's
+ * marks. For guests only.
+ *
+ * Usage: probe [-2] [-d KAUDITD_PID] TIMES {CALL FILE MISSING_FILE}...
+ *
+ * -2  A second process then does the same on a second CPU.
+ * -d  Be the audit daemon too. After each call come two more windows: one in
+ *     which its records are delivered, and the same with nothing to deliver.
+ */
+#define _GNU_SOURCE
+#include <err.h>
+#include <linux/audit.h>
+#include <linux/netlink.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "calls.h"
+#include "marks.h"
+
+/* Real-time priorities, so that records are delivered only when we step aside. */
+enum { ASIDE = 1, DELIVERING, CALLING };
+
+static pid_t kauditd;
+
+static void prioritize(pid_t pid, int priority)
+{
+	if (sched_setscheduler(pid, SCHED_FIFO, &(struct sched_param){ priority }))
+		err(1, "error: sched_setscheduler");
+}
+
+static void pin(pid_t pid, int cpu)
+{
+	cpu_set_t set;
+
+	CPU_ZERO(&set);
+	CPU_SET(cpu, &set);
+	if (sched_setaffinity(pid, sizeof(set), &set))
+		err(1, "error: cannot run on CPU %d", cpu);
+}
+
+static void deliver(void)
+{
+	prioritize(0, ASIDE);
+	prioritize(0, CALLING);
+}
+
+static pid_t start_daemon(void)
+{
+	static char record[16 << 10];
+	struct {
+		struct nlmsghdr header;
+		struct audit_status status;
+	} request = { { sizeof(request), AUDIT_SET, NLM_F_REQUEST }, { AUDIT_STATUS_PID } };
+	pid_t pid = fork();
+	int fd;
+
+	if (pid < 0)
+		err(1, "error: fork");
+	if (pid)
+		return pid;
+	prioritize(0, DELIVERING);
+	fd = socket(AF_NETLINK, SOCK_RAW, NETLINK_AUDIT);
+	request.status.pid = getpid();
+	if (send(fd, &request, sizeof(request), 0) < 0)
+		err(1, "error: cannot become the audit daemon");
+	while (recv(fd, record, sizeof(record), 0) >= 0)
+		if (((struct nlmsghdr *)record)->nlmsg_type == NLMSG_ERROR)
+			break;
+	errx(1, "error: the kernel refused or dropped the audit daemon");
+}
+
+static void repeat(const struct call *call, int times)
+{
+	bool ok;
+	int i;
+
+	call_select(call);
+	while (times--) {
+		MARK(MARK_BEGIN);
+		ok = call->loop(1);
+		MARK(MARK_END);
+		if (!ok)
+			err(1, "error: unexpected result from %s", call->name);
+		for (i = 0; kauditd && i < 2; i++) {
+			MARK(MARK_BEGIN);
+			deliver();
+			MARK(MARK_END);
+		}
+	}
+}
+
+static void run(int cpu, int times, char **words)
+{
+	/* What it takes to format a timestamp depends on its digits. */
+	const struct timespec date = { 1700000000, 200000000 };
+	pid_t daemon = 0;
+
+	pin(0, cpu);
+	prioritize(0, CALLING);
+	if (kauditd) {
+		pin(kauditd, cpu);
+		prioritize(kauditd, DELIVERING);
+		daemon = start_daemon();
+		deliver();
+	}
+	for (; *words; words += 3) {
+		const struct call *call = find_call(words[0]);
+
+		if (!call)
+			errx(2, "error: no such call: %s", words[0]);
+		call_select(find_call("getpid"));
+		if (!calls_prepare(words[1], words[2]))
+			err(1, "error: %s", words[1]);
+		clock_settime(CLOCK_REALTIME, &date);
+		repeat(call, times);
+	}
+	if (daemon && (kill(daemon, SIGKILL) || waitpid(daemon, NULL, 0) < 0))
+		err(1, "error: cannot stop the audit daemon");
+}
+
+int main(int argc, char **argv)
+{
+	int option, go[2], status = 0;
+	bool twice = false;
+	pid_t second = -1;
+	char byte;
+
+	while ((option = getopt(argc, argv, "+2d:")) > 0) {
+		twice |= option == '2';
+		kauditd = option == 'd' ? atoi(optarg) : kauditd;
+	}
+	if (argc - optind < 4 || (argc - optind) % 3 != 1)
+		errx(2, "usage: probe [-2] [-d PID] TIMES {CALL FILE MISSING_FILE}...");
+
+	/* Both exist throughout, so that the second is given none of the first's memory. */
+	if (twice) {
+		second = pipe(go) ?: fork();
+		if (second < 0)
+			err(1, "error: cannot start a second process");
+		close(second ? go[0] : go[1]);
+	}
+	if (!second) {
+		if (read(go[0], &byte, 1) == 1)
+			run(1, atoi(argv[optind]), argv + optind + 1);
+		return 0;
+	}
+	MARK(MARK_ARM);
+	run(0, atoi(argv[optind]), argv + optind + 1);
+	if (twice && (write(go[1], "", 1) != 1 || waitpid(second, &status, 0) < 0))
+		err(1, "error: the second process is gone");
+	MARK(MARK_DISARM);
+	return !!status;
+}

@@ -1,0 +1,84 @@
+"""Boots with the rules placed by chance or by force, and reads where they landed."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from auditperf.build.kernel import Kernel
+from auditperf.core.errors import Error
+from auditperf.guest import selftest
+from auditperf.guest.job import Job, Outcome
+from auditperf.measure import plugin, profile, rounds
+from auditperf.measure.methods import ICOUNT, Method
+from auditperf.measure.rounds import Entrant
+from auditperf.samples.calls import CALLS
+from auditperf.samples.geometry import Geometry
+from auditperf.samples.placement import Boot, Forced, Landing
+
+_LOOPS, _RUNS_IN_A_TURN, _KEPT = 1000, 3, 15
+_GUESTS_IN_A_ROUND = 24
+_PARAMETERS = "/sys/module/audit_benchmark/parameters"
+_SET_UP = f"echo {_LOOPS} >{_PARAMETERS}/loops; echo {_RUNS_IN_A_TURN} >{_PARAMETERS}/runs\n"
+
+
+def _program() -> Path:
+    return selftest.linked(plugin.C / "place.c", "audit_netlink.c")
+
+
+def _landing(outcome: Outcome) -> Landing:
+    rules, context = re.findall(r"^rules (.*)\ncontext (.*)$", outcome.read(), re.M)[0]
+    counts = {number: int(n) for number, n in enumerate(rules.split()) if n != "0"}
+    if "1" not in context:
+        raise Error("the task has no audit context; is there a never,task rule?", outcome.out)
+    if not counts:
+        raise Error("no rule is on the exit list, so there is no placement", outcome.out)
+    return Landing(counts, context.split().index("1"))
+
+
+def _boot(entrant: Entrant, outcome: Outcome) -> Boot:
+    ns = sorted(int(n) for n in re.findall(rf"^calls={_LOOPS} ns=(\d+)", outcome.read(), re.M))
+    if not ns or not ns[0]:
+        raise Error("the benchmark module timed nothing", outcome.out / "stdout")
+    counted = re.search(r"^misses (\d+)$", outcome.read(), re.M)
+    # The counter also saw the module's run to warm up.
+    misses = int(counted[1]) / _LOOPS / (_RUNS_IN_A_TURN + 1) if counted else None
+    step = entrant.kernel.step.name
+    return Boot(step, entrant.name, _landing(outcome), ns[:_KEPT], _LOOPS, misses)
+
+
+def timed(
+    method: Method,
+    kernels: Sequence[Kernel],
+    rules: profile.Rules,
+    placements: Sequence[tuple[str, int]],
+    trial: int,
+) -> list[Boot]:
+    """A boot of each kernel for each placement and its seed."""
+    job = Job(_SET_UP, programs=[_program()], cmdline=method.cmdline, memory_mb=64)
+    entrants = [
+        Entrant(how, kernel, profile.under(rules, job, f"place {how} {seed}"))
+        for how, seed in placements
+        for kernel in kernels
+    ]
+    starts = range(0, len(entrants), _GUESTS_IN_A_ROUND)
+    groups = [entrants[start : start + _GUESTS_IN_A_ROUND] for start in starts]
+    taken = rounds.timed("placements", method, groups, trial=trial)
+    return list(map(_boot, entrants, [outcome for group in taken for outcome in group]))
+
+
+def forced(
+    kernel: Kernel, rules: profile.Rules, placement: str, geometries: Sequence[Geometry]
+) -> Forced:
+    call = CALLS["getpid"]
+    job = profile.prepared([call])
+    job = replace(
+        job,
+        script=f"{job.script}probe {profile.command(call)}\n",
+        programs=[*job.programs, _program()],
+    )
+    job = profile.under(rules, job, f"place {placement} 0 probe {profile.command(call)}")
+    method = replace(ICOUNT, machine=plugin.machine(geometries))
+    outcome = rounds.count(f"the {placement} placement", method, Entrant(kernel.label, kernel, job))
+    counts = profile.read(kernel, [call], outcome)[call.name].audited.total
+    return Forced(kernel.step.name, placement, _landing(outcome), counts)

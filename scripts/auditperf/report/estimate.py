@@ -1,0 +1,184 @@
+"""The share of a load's CPU that audit takes, from the stored cost of single calls."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from auditperf import rulefile
+from auditperf.core import ui
+from auditperf.core.decoding import Incomplete
+from auditperf.core.errors import Error
+from auditperf.report.table import Table
+from auditperf.rulefile import host
+from auditperf.samples import prices
+from auditperf.samples.bench import CROWDED, Result
+from auditperf.samples.load import UNNAMED, Load
+from auditperf.samples.records import BASELINE, KINDS, ZERO_RULES
+from auditperf.samples.store import SUFFIXES
+
+STUDY_GHZ = 3.5
+STUDY_IPC = 2.18
+_NAMES_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Row:
+    method: str
+    rules: str
+    step: str
+    added_per_call: float | None
+    """None if the calls emit records."""
+    percent: float | None
+    """Of the CPU that the load has on the baseline."""
+    lower_bound: bool
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The CPU that a load has, audit on the baseline included."""
+
+    load: Load
+    cpus: int | None = None
+    ghz: float = STUDY_GHZ
+    ipc: float = STUDY_IPC
+
+    def _time(self) -> tuple[float, str]:
+        if self.load.cpu_seconds and not self.cpus:
+            return self.load.cpu_seconds, f"{self.load.cpu_seconds:,.3f} s of CPU time"
+        if not self.load.seconds:
+            raise Error(
+                "the input does not say how long the calls took: give --seconds"
+                " (for strace, those of a run without it) or --instructions"
+            )
+        cpus = self.cpus or 1
+        return self.load.seconds * cpus, "one CPU" if cpus == 1 else f"{cpus} CPUs"
+
+    def allows(self, method: str) -> bool:
+        """Instructions say nothing about time, so a timed cost needs a time."""
+        timed = self.load.seconds or self.load.cpu_seconds
+        return bool(KINDS[method].exact or timed or not self.load.instructions)
+
+    def amount(self, method: str) -> tuple[float, str]:
+        """How much there is in the unit of `method`, and what a share of that is."""
+        exact = KINDS[method].exact
+        if exact and self.load.instructions and not self.cpus:
+            return self.load.instructions, f"{self.load.instructions:,.0f} instructions"
+        seconds, what = self._time()
+        if not exact:
+            return seconds * 1e9, what
+        speed = f"assuming {self.ipc:g} instructions a cycle at {self.ghz:g} GHz (--ipc, --ghz)"
+        return seconds * 1e9 * self.ghz * self.ipc, f"{what}, {speed}"
+
+
+def _case(result: Result, wanted: str) -> str:
+    """A rule set of `result`, by its name or by a file with the same rules."""
+    cases, path = result.distinct("case", context=True, quantity="call"), Path(wanted)
+    named = next((c for c in cases if path.name in (c, c.removesuffix(".rules"))), None)
+    is_name = named is not None and wanted == path.name
+    if not (path.is_file() if is_name else path.exists()):
+        if named is None:
+            raise Error(
+                f"{wanted!r} is no file, and the result has no such rules, only: {', '.join(cases)}"
+            )
+        return str(named)
+    rules = rulefile.read(path)
+    # What was looked up on the host is part of the digest.
+    digest = (host.looked_up(rules) if "--this-host" in result.command.split() else rules).digest
+    same = [file.name for file in result.rule_files if file.digest == digest and file.name in cases]
+    if same:
+        return str(named if named in same else same[0])
+    if is_name:
+        ui.warn(f"the file {wanted} has other rules than the result's {named}, which is used")
+        return str(named)
+    count = ["auditperf", "bench", "--base", result.base, "--suite", "rulesets", "--rules", wanted]
+    raise Error(
+        f"the rules in {wanted} have not been measured; run `{shlex.join(count)} --out DIR`,"
+        f" and give --result DIR/rulesets{SUFFIXES[Result]}"
+    )
+
+
+def _cases(result: Result, wanted: Sequence[str]) -> list[str]:
+    if wanted:
+        return [_case(result, each) for each in wanted]
+    cases = result.distinct("case", context=True, quantity="call")
+    return [c for c in cases if c != ZERO_RULES and not c.endswith(CROWDED)] or cases
+
+
+def rows(
+    budget: Budget, result: Result, rules: Sequence[str] = (), loginuid: int | None = None
+) -> list[Row]:
+    load, found, cases = budget.load, [], _cases(result, rules)
+    if unknown := set(result.distinct("method")) - set(KINDS):
+        raise Incomplete(f"it has the unknown method {min(unknown)!r}")
+    loginuids = result.distinct("loginuid", context=True)
+    if loginuid not in loginuids:
+        if loginuid is not None:
+            raise Error(f"the result was not measured with login uid {loginuid}")
+        loginuid = loginuids[0]
+    methods = [m for m in KINDS if result.select(method=m) and budget.allows(m)]
+    if not methods:
+        raise Error("the result holds only times, so the load needs one too: give --seconds")
+    lookups = set(prices.kinds(load)) & set(prices.LOOKUPS)
+    for method in methods:
+        total, what = budget.amount(method)
+        for case in cases:
+            for step in result.steps:
+                if not (each := prices.measured(result, method, step.name, case, loginuid)):
+                    continue
+                added = prices.added(load, each)
+                if step.name == BASELINE and added is not None and added > total:
+                    raise Error(
+                        f"with {case}, audit alone would take {added / total:.0%} of {what}; "
+                        "if the calls came from several CPUs, give --cpus"
+                    )
+                a_call = None if added is None else added / load.total
+                share = None if added is None else 100 * added / total
+                found.append(Row(method, case, step.name, a_call, share, not lookups <= set(each)))
+    if not found:
+        raise Incomplete("it has the cost of no call under these rules")
+    return found
+
+
+def percent(value: float) -> str:
+    """At least two digits that count."""
+    digits = next((n for n in (1, 2, 3) if abs(value) >= 10 ** (1 - n)), 4) if value else 0
+    return f"{value:.{digits}f}%"
+
+
+def _mix_table(load: Load) -> Table:
+    grid = []
+    for kind, calls in prices.kinds(load).items():
+        names = [*list(calls)[:_NAMES_SHOWN], *(["..."] if len(calls) > _NAMES_SHOWN else [])]
+        grid.append([kind, ", ".join(names), percent(100 * sum(calls.values()) / load.total)])
+    rate = f", {load.total / load.seconds:,.0f} a second" if load.seconds else ""
+    unnamed = "Calls with no name are priced as getpid. Those that look up a path cost more."
+    notes = [unnamed] if UNNAMED in load.calls else []
+    columns = ["priced as", "syscalls", "of all calls"]
+    return Table(f"{load.total:,.0f} syscalls{rate}", columns, grid, notes, text_columns=2)
+
+
+def tables(budget: Budget, result: Result, found: Sequence[Row]) -> list[Table]:
+    made = [_mix_table(budget.load)]
+    for name in dict.fromkeys(row.method for row in found):
+        method, grid = KINDS[name], []
+        own = [row for row in found if row.method == name]
+        for row in own:
+            figures = ["emits records", ""]
+            if row.added_per_call is not None and row.percent is not None:
+                bound = "at least " if row.lower_bound else ""
+                figures = [f"{row.added_per_call:,.0f}", bound + percent(row.percent)]
+            step = f"{row.step} (now)" if row.step == BASELINE else row.step
+            grid.append([row.rules, step, *figures])
+        where = "" if method.exact else f", on {result.host['cpu']}"
+        notes = [
+            f"Modelled, as a share of {budget.amount(name)[1]}.",
+            f"The cost of a call is from {method.description}{where}.",
+            "It holds for warm caches and for calls that emit no record.",
+        ]
+        if any(row.lower_bound for row in own):
+            notes.append('"at least": the result lacks a kind of lookup that the load makes.')
+        columns = ["rules", "kernel", f"{'instructions' if method.exact else 'ns'} a call", "CPU"]
+        title = f"What audit takes on Linux {result.base} ({name})"
+        made.append(Table(title, columns, grid, notes, text_columns=2))
+    return made

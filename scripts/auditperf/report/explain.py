@@ -1,0 +1,82 @@
+"""Which lines of a rule set a syscall pays for, and how much."""
+
+from collections.abc import Sequence
+
+from auditperf.report import counts
+from auditperf.report.table import Table
+from auditperf.rulefile.held import WITHOUT, Layout, Rule
+from auditperf.rulefile.reader import places
+from auditperf.samples.bench import Result
+from auditperf.samples.records import BASELINE
+
+
+def layout_tables(name: str, layout: Layout) -> list[Table]:
+    universal = [rule for rule in layout.rules if rule.universal]
+    specific = [rule for rule in layout.rules if rule.walked and not rule.universal]
+    watches = [rule for rule in layout.rules if rule.exit and not rule.walked]
+    others = [rule for rule in layout.rules if not rule.exit]
+    kinds = [
+        ("cover every syscall", "every syscall tests their fields", universal),
+        ("name some syscalls", "every syscall steps over them; those named test them", specific),
+        ("watch one file", "only a call that looks up a name, through the inode hash", watches),
+        ("are not exit rules", "fork, io_uring or a record, but no quiet syscall", others),
+    ]
+    overview = Table(
+        f"Who pays for the lines of {name} on a stock kernel",
+        ["lines that", "who pays", "lines"],
+        [[kind, who, f"{len(rules):,}"] for kind, who, rules in kinds],
+        [
+            f"Lines that {kind}: {places(rule.line for rule in rules)}"
+            for kind, _, rules in kinds[1:]
+            if rules
+        ],
+        text_columns=2,
+    )
+    advice = (
+        "To take a line out of this table, name the syscalls that matter with -F arch= and -S "
+        "(for a directory, -a always,exit -F dir= in place of -w). It then applies to those only."
+    )
+    rows = [(rule, "directory watch" if rule.directory else "no -S list") for rule in universal]
+    found = [overview, _lines("Lines that every syscall tests", rows, advice)]
+    for syscall, number in layout.numbers.items():
+        rows = [
+            (rule, "same number on another arch" if rule.foreign else "names it")
+            for rule in specific
+            if rule.mask >> number & 1
+        ]
+        found.append(_lines(f"Lines that {syscall} tests as well", rows))
+    return found
+
+
+def _lines(title: str, rows: list[tuple[Rule, str]], *notes: str) -> Table:
+    grid = [[rule.line.place, why, rule.line.text] for rule, why in rows]
+    return Table(title, ["line", "why", "rule"], grid, notes if rows else ["None."], text_columns=3)
+
+
+def otherwise(guess: str, result: Result, other: Result) -> str:
+    """`other` is getpid on the baseline, were `guess` wrong for all its lines."""
+    taken, would = (
+        counts.figure(run.added(BASELINE, run.samples[0].case, "getpid", None))
+        for run in (result, other)
+    )
+    return f"Guessed: {guess}. Were all wrong, {BASELINE} would add {would} to getpid, not {taken}."
+
+
+def cost_table(result: Result, without: Result | None, guesses: Sequence[str] = ()) -> Table:
+    """`without` is the baseline under the trimmed rules."""
+    kernels = [(result, step.name, step.name) for step in result.steps]
+    if without:
+        kernels.insert(1, (without, BASELINE, BASELINE + WITHOUT))
+    grid = [
+        [
+            label,
+            "unset" if loginuid is None else str(loginuid),
+            *map(counts.figure, counts.by_call(run, run.samples[0].case, step, loginuid).values()),
+        ]
+        for loginuid in result.distinct("loginuid")
+        for run, step, label in kernels
+    ]
+    columns = ["kernel", "login uid", *counts.calls(result, result.samples[0].case)]
+    return Table(
+        counts.quiet_title(result), columns, grid, [*counts.quiet_notes(result), *guesses], 2
+    )

@@ -1,0 +1,1 @@
+"""What a run leaves behind, as plain records, and the one store that keeps them."""

@@ -1,0 +1,81 @@
+"""The one store: how each kind of result is named, written and read."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TypeVar
+
+from auditperf.core import cache, decoding
+from auditperf.core.errors import Error
+from auditperf.samples import campaign, perfstat, sampled
+from auditperf.samples.analysis import Analysis
+from auditperf.samples.bench import Result
+from auditperf.samples.records import FORMAT
+from auditperf.samples.workloads import Run
+
+Stored = Result | Run | Analysis | campaign.Campaign | perfstat.Result | sampled.Sampled
+_Record = TypeVar("_Record", bound=Result | Run | Analysis)
+
+# How a file's name ends, and what it holds. The suite's name comes before that.
+SUFFIXES = {Result: ".samples.json", Run: ".raw.json", Analysis: "raw.json"}
+_WHAT = {
+    Result: "the samples of `auditperf bench`",
+    Run: "a result of `auditperf workloads`",
+    Analysis: "a result of `auditperf analyze`",
+}
+# Shell on a bench host writes the other results, as directories. Each is known by one file.
+_DIRECTORIES: dict[str, Callable[[Path], Stored]] = {
+    "plan": campaign.load,
+    "addresses": sampled.load,
+    "perf.csv": perfstat.load,
+}
+
+
+def save(record: Result | Run | Analysis, directory: Path) -> Path:
+    """Write one item of a list a line, which keeps the file short and its diffs readable."""
+
+    def dump(value: object) -> str:
+        if isinstance(value, list) and value:
+            return "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
+        return json.dumps(value)
+
+    fields = {"format": FORMAT, **asdict(record)}
+    body = ",\n".join(f' "{name}": {dump(value)}' for name, value in fields.items())
+    path = directory / f"{fields.get('suite', '')}{SUFFIXES[type(record)]}"
+    cache.write(path, f"{{\n{body}\n}}\n")
+    return path
+
+
+def load(path: Path, kind: type[_Record]) -> _Record:
+    path = path / SUFFIXES[kind] if kind is Analysis and path.is_dir() else path
+    record = decoding.decode(path.read_bytes(), kind, path, _WHAT[kind], FORMAT)
+    if isinstance(record, Result):
+        with decoding.using(path):
+            record.check()
+    return record
+
+
+def load_any(path: Path) -> Stored:
+    """A path from find(). A file with another name is taken for the samples of `bench`."""
+    if path.is_dir():
+        return next(read for name, read in _DIRECTORIES.items() if (path / name).exists())(path)
+    if path.name == SUFFIXES[Analysis]:
+        return load(path, Analysis)
+    return load(path, Run) if path.name.endswith(SUFFIXES[Run]) else load(path, Result)
+
+
+def find(path: Path) -> tuple[list[Path], list[Path]]:
+    """The results at or under `path`, and the other JSON files that are not in their company."""
+    if not path.exists():
+        raise Error(f"{path}: no such file or directory")
+    if not path.is_dir() or any((path / name).is_file() for name in _DIRECTORIES):
+        return [path], []
+    files = sorted(path.glob("*.json"))
+    results = [file for file in files if file.name.endswith(tuple(SUFFIXES.values()))]
+    made = {f"{file.name.split('.')[0]}.json".replace("raw.", "report.") for file in results}
+    others = [file for file in files if file not in results and file.name not in made]
+    for directory in sorted(p for p in path.iterdir() if p.is_dir() and not p.is_symlink()):
+        more = find(directory)
+        results, others = results + more[0], others + more[1]
+    return results, others

@@ -1,0 +1,265 @@
+"""Works out, by content alone, what a series would do to a tree. The tree is only read."""
+
+import email
+import email.policy
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cache as memoize
+from pathlib import Path
+
+from auditperf.core import data, ui
+from auditperf.core.errors import Error
+from auditperf.source import fitting, hunks, placing, series, sources
+from auditperf.source.fitting import Files, Fit, Form
+from auditperf.source.placing import Mode
+from auditperf.source.series import Patch
+from auditperf.source.sites import Rule
+
+DEFAULT_FUZZ = 1
+_HOOKS = "the check of the hooks and short cuts"
+
+
+class Status(StrEnum):
+    APPLIES = "applies"
+    PRESENT = "already present"
+    CONFLICTS = "conflicts"
+
+
+@dataclass(frozen=True)
+class Change:
+    """One patch, or one addition such as the kselftests, as it meets a tree."""
+
+    subject: str
+    status: Status
+    details: Sequence[str] = ()
+    """Where it conflicts, or where it matches only loosely."""
+    files: Files = field(default_factory=dict)
+    body: str = ""
+    author: str = ""
+    misfit: tuple[int, int] = (0, 0)
+    """How much it takes from other bases' forms, and how loosely it is placed."""
+
+    @property
+    def message(self) -> str:
+        return f"{self.subject}\n\n{self.body}".strip() + "\n"
+
+
+@dataclass(frozen=True)
+class Plan:
+    base: str
+    name: str
+    changes: Sequence[Change]
+
+    def having(self, status: Status) -> list[Change]:
+        return [change for change in self.changes if change.status is status]
+
+    @property
+    def files(self) -> Files:
+        changes = self.having(Status.APPLIES)
+        return {name: content for change in changes for name, content in change.files.items()}
+
+    def account(self) -> str:
+        lines = []
+        for number, change in enumerate(self.changes, 1):
+            lines.append(f"{number:2}  {change.status:15}  {change.subject}")
+            lines += [f"      {detail}" for detail in change.details]
+        return "\n".join(lines)
+
+
+def read(tree: Path, name: str) -> bytes | None:
+    path = tree / name
+    if path.resolve() != tree.resolve() / name:
+        raise Error(f"{path} is reached through a symbolic link, which auditperf does not follow")
+    return path.read_bytes() if path.exists() else None
+
+
+def _describe(patch: Patch) -> tuple[str, str]:
+    mail = email.message_from_bytes(patch.path.read_bytes(), policy=email.policy.default)
+    payload = mail.get_payload(decode=True)
+    text = payload.decode(errors="replace") if isinstance(payload, bytes) else ""
+    body = re.split(r"^(?:---(?:$| )|diff -|Index: )", text, maxsplit=1, flags=re.M)[0]
+    return body.strip(), str(mail["From"] or "")
+
+
+def _shipped_base(patch: Patch) -> str | None:
+    directory = patch.path.parent.parent
+    return directory.name if directory.parent == data.PATCHES else None
+
+
+def _forms(patch: Patch) -> dict[str, Patch]:
+    """The patch, and then those of the other bases that have its series and subject."""
+    forms, name = {_shipped_base(patch) or "": patch}, patch.path.parent.name
+    for base in sources.bases() if _shipped_base(patch) else ():
+        if base not in forms and name in series.names(base):
+            for other in series.load(base, name).patches:
+                if other.subject == patch.subject:
+                    forms[base] = other
+    return forms
+
+
+def _verbatim(tree: Path, patches: Sequence[Patch]) -> list[Change]:
+    """What patch -F0 does."""
+    original = {name: read(tree, name) for patch in patches for name in patch.files}
+    files, changes = dict(original), []
+    for patch in patches:
+        fit = fitting.fit(files, [Form("", hunks.parse(patch.path))], Mode(exact=True))
+        changes.append(_change(patch, fit, original, files))
+        files |= fit.files
+    return changes
+
+
+def _change(patch: Patch, fit: Fit, original: Files, before: Files) -> Change:
+    status = Status.CONFLICTS if fit.problems else Status.APPLIES
+    notes = [note.against(original, before) for note in fit.problems or fit.remarks]
+    return Change(
+        patch.subject, status, [*fit.borrowed, *notes], fit.files, *_describe(patch), fit.misfit
+    )
+
+
+def _tolerant(tree: Path, patches: Sequence[Patch], exact: bool) -> list[Change]:
+    offers = {patch: {"": patch} if exact else _forms(patch) for patch in patches}
+    names = {name for offer in offers.values() for each in offer.values() for name in each.files}
+    original = {name: read(tree, name) for name in (*names, fitting.NAMES_HEADER)}
+    forms = {
+        patch: [fitting.renamed(Form(b, hunks.parse(p.path)), original) for b, p in offer.items()]
+        for patch, offer in offers.items()
+    }
+    # Later patches rewrite the lines of earlier ones, so peel those present off from the top.
+    peeled, present = dict(original), {}
+    for patch in reversed(patches):
+        if (back := fitting.fit(peeled, forms[patch], Mode(exact, True, False))).problems:
+            continue
+        again = fitting.fit(peeled, forms[patch], Mode(exact, explain=False))
+        if back.files != {name: peeled[name] for name in back.files} and (
+            again.problems or back.misfit <= again.misfit
+        ):
+            peeled |= back.files
+            present[patch] = back.misfit
+
+    files, changes = dict(original), []
+    for patch in patches:
+        if patch in present:
+            changes.append(Change(patch.subject, Status.PRESENT, misfit=present[patch]))
+            continue
+        fit, (hunk, *others) = fitting.fit(files, forms[patch], Mode(exact)), forms[patch][0].hunks
+        if (
+            (fit.problems or fit.borrowed)
+            and not others
+            and placing.has_reshaped(hunk, fitting.text(files, hunk.file))
+        ):
+            changes.append(Change(patch.subject, Status.PRESENT, [f"{hunk.file}: in another form"]))
+            continue
+        changes.append(_change(patch, fit, original, files))
+        # Go on with the edits that did fit, so that later patches are judged fairly.
+        files |= fit.files
+    return changes
+
+
+def _unhooked(tree: Path, planned: Plan, patches: Sequence[Patch]) -> list[str]:
+    """What the rule beside a series, if it has one, finds wrong with the patched tree."""
+    directory, base = patches[0].path.parent, _shipped_base(patches[0])
+    path = data.PATCHES / f"{directory.name}.sites.toml"
+    if not (base and path.is_file()):
+        return []
+    rule = Rule.load(path)
+    names = (str(found.relative_to(tree)) for found in tree.glob(rule.files))
+    original = {name: read(tree, name) for name in names}
+    patched = {name: planned.files.get(name, old) for name, old in original.items()}
+    texts = {name: fitting.text(patched, name) for name in patched}
+    whole = len(patches) == len(series.load(base, directory.name).patches)
+    return [note.against(original, patched) for note in rule.problems(texts, whole=whole)]
+
+
+def _checked(tree: Path, planned: Plan, patches: Sequence[Patch]) -> Plan:
+    if planned.having(Status.CONFLICTS) or not (found := _unhooked(tree, planned, patches)):
+        return planned
+    return replace(planned, changes=[*planned.changes, Change(_HOOKS, Status.CONFLICTS, found)])
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)] + [0, 0]
+
+
+def _best(tree: Path, name: str, offers: dict[str, Sequence[Patch]], fuzz: int) -> Plan:
+    """Version numbers only break ties."""
+    major, minor, *_ = _numbers(sources.tree_version(tree))
+
+    def distance(base: str) -> int:
+        their_major, their_minor, *_ = _numbers(base)
+        return abs((their_major - major) * 20 + their_minor - minor)
+
+    def misfit(plan: Plan) -> tuple[float, ...]:
+        sums = map(sum, zip(*(change.misfit for change in plan.changes), strict=True))
+        return (len(plan.having(Status.CONFLICTS)) / len(plan.changes), *sums)
+
+    # A directory is the same series for every base.
+    order = list({tuple(offers[b]): b for b in sorted(offers, key=distance)[::-1]}.values())[::-1]
+    chosen = Plan(order[0], name, _verbatim(tree, offers[order[0]]))
+    if chosen.having(Status.CONFLICTS):
+        plans = (Plan(base, name, _tolerant(tree, offers[base], not fuzz)) for base in order)
+        chosen = min(plans, key=misfit)
+    return _checked(tree, chosen, offers[chosen.base])
+
+
+def best(
+    tree: Path,
+    name: str,
+    base: str | None = None,
+    fuzz: int = DEFAULT_FUZZ,
+    *,
+    optional: bool = True,
+) -> Plan:
+    """Try each base's form of the series or step `name`, or start from that of `base`."""
+    offers: dict[str, Sequence[Patch]] = {}
+    failures = []
+    for candidate in [base] if base else sources.bases():
+        try:
+            offers[candidate] = series.step(candidate, name, optional=optional).patches
+        except Error as failure:
+            failures.append(failure)
+    if not offers:
+        raise failures[-1]
+    if not all(offers.values()):
+        raise Error("the baseline has no patch to apply")
+    return _best(tree, name, offers, fuzz)
+
+
+def _fitted(planned: Plan, patches: Sequence[Patch]) -> dict[str, bytes | None]:
+    if planned.having(Status.CONFLICTS):
+        raise Error(f"{patches[0].path.parent} does not fit the tree:\n{planned.account()}")
+    return dict(planned.files)
+
+
+def exact_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]:
+    """What `patches` make of the files they touch, if each hunk is there line for line."""
+    return _fitted(Plan("", "", _verbatim(tree, patches)), patches)
+
+
+def patched_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]:
+    """What `apply` would make of the files that `patches` touch. None is a deleted file."""
+    if not patches:
+        return {}
+    base, name = _shipped_base(patches[0]), patches[0].path.parent.name
+    whole = series.load(base, name).patches if base else ()
+    if not base or tuple(patches) != whole[: len(patches)]:
+        changes = _verbatim(tree, patches)
+        if Plan("", "", changes).having(Status.CONFLICTS):
+            changes = _tolerant(tree, patches, exact=False)
+        return _fitted(Plan("", "", changes), patches)
+
+    # Choose by the whole series, so that all of its steps have the same form.
+    planned = best(tree, name, None if base == sources.DEFAULT_BASE else base)
+    if planned.base != base:
+        _say_once(f"{name}: the tree takes the form for {planned.base}")
+    if len(patches) < len(whole):
+        theirs = series.load(planned.base, name).patches
+        # Newer bases lack the first patches of a series, which have gone upstream.
+        if not (theirs := theirs[: max(len(theirs) - len(whole) + len(patches), 0)]):
+            return {}
+        planned = _best(tree, name, {planned.base: theirs}, DEFAULT_FUZZ)
+    return _fitted(planned, patches)
+
+
+_say_once = memoize(ui.say)

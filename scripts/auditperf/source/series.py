@@ -1,0 +1,135 @@
+"""Reads a patch series, and works out the files that each of its steps changes."""
+
+import email
+import email.policy
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache as memoize
+from pathlib import Path
+
+from auditperf.core import data, ui
+from auditperf.core.errors import Error
+from auditperf.source import sources
+
+COVER = "0000-cover-letter.patch"
+
+
+@memoize
+def _subject(header: bytes) -> str:
+    mail = email.message_from_bytes(header, policy=email.policy.default)
+    return re.sub(r"^\[[^]]*\] *", "", str(mail["Subject"] or ""))
+
+
+@dataclass(frozen=True)
+class Patch:
+    path: Path
+
+    @property
+    def subject(self) -> str:
+        return _subject(self.path.read_bytes().partition(b"\n\n")[0]) or self.path.stem
+
+    @property
+    def files(self) -> list[str]:
+        text = self.path.read_text("utf-8", errors="replace")
+        headers = re.findall(r"^--- (\S+).*\n\+\+\+ (\S+)", text, re.M)
+        names = {name.partition("/")[2] for pair in headers for name in pair if name != "/dev/null"}
+        if outside := [name for name in names if {"", ".."} & set(name.split("/"))]:
+            raise Error(f"{self.path} names a file outside the tree: {outside[0]!r}")
+        return sorted(names)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A kernel to build: the base with the first few patches of a series."""
+
+    name: str
+    patches: tuple[Patch, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return self.patches[-1].subject.removeprefix("audit: ") if self.patches else self.name
+
+
+BASELINE = Step("baseline")
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    path: Path
+    patches: tuple[Patch, ...]
+    notes: tuple[str, ...]
+    """The `# note:` lines of the series file, which reports repeat."""
+    released_steps: int = 0
+    """`# released-steps: N`: names up to SERIES/N stay valid though the series is shorter."""
+    optional: int = 0
+    """How many of the last patches have an `# optional: FILE` line. `export` leaves them out."""
+
+    @property
+    def steps(self) -> list[Step]:
+        counts = range(1, len(self.patches) + 1)
+        return [Step(f"{self.name}/{count}", self.patches[:count]) for count in counts]
+
+
+def names(base: str) -> list[str]:
+    sources.check_base(base)
+    return sorted(path.parent.name for path in (data.PATCHES / base).glob("*/series"))
+
+
+def load(base: str, name: str) -> Series:
+    """One of the base's own series, or any directory that has a quilt series file."""
+    path = data.PATCHES / base / name if name in names(base) else Path(name).resolve()
+    if not (path / "series").is_file():
+        known = ", ".join(names(base))
+        raise Error(
+            f"no series {name!r} for {base}; use {known}, or a directory with a series file"
+        )
+    listing = (path / "series").read_text("utf-8-sig", errors="replace")
+    if "\0" in listing:
+        raise Error(f"{path / 'series'} has NUL bytes; save it as UTF-8")
+    lines = [line.strip() for line in listing.splitlines()]
+    patches = tuple(Patch(path / line.split()[0]) for line in lines if line and line[0] != "#")
+    if not patches:
+        raise Error(f"{path / 'series'} lists no patch")
+    for patch in patches:
+        if not patch.path.is_file():
+            raise Error(f"{path / 'series'} lists {patch.path.name}, which does not exist")
+    notes = tuple(line[7:].strip() for line in lines if line.startswith("# note:"))
+    released = directive(lines, "released-steps") or ["0"]
+    if not (released[-1].isascii() and released[-1].isdecimal()):
+        raise Error(f"{path / 'series'}: released-steps is {released[-1]!r}, not a number")
+    optional = set(directive(lines, "optional"))
+    if optional and optional != {patch.path.name for patch in patches[1:][-len(optional) :]}:
+        raise Error(f"{path / 'series'}: `# optional:` must name its last patch, and not its first")
+    return Series(path.name, path, patches, notes, int(released[-1]), len(optional))
+
+
+def directive(lines: Sequence[str], name: str) -> list[str]:
+    """The values of the `# NAME: VALUE` lines of a series file."""
+    found = (re.fullmatch(rf"#\s*{name}:\s*(.*)", line.strip()) for line in lines)
+    return [match[1] for match in found if match]
+
+
+def step(base: str, name: str, *, optional: bool = True) -> Step:
+    """Parse `baseline`, `SERIES` (all of it) or `SERIES/N` (its first N patches).
+
+    Without `optional`, `SERIES` stops before its optional patches.
+    """
+    if name == BASELINE.name:
+        return BASELINE
+    head, _, count = name.rpartition("/")
+    if not (head and count.isdecimal()):
+        whole = load(base, name)
+        return whole.steps[-1 if optional else -1 - whole.optional]
+    whole = load(base, head)
+    steps = whole.steps
+    if len(steps) < int(count) <= whole.released_steps:
+        _say_once(f"{name} now means all of {head}, which has {len(steps)} patches")
+        return steps[-1]
+    if not 1 <= int(count) <= len(steps):
+        raise Error(f"no step {name}: {head} has {len(steps)} patches on {base}")
+    return steps[int(count) - 1]
+
+
+_say_once = memoize(ui.say)

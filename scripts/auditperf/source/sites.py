@@ -1,0 +1,143 @@
+"""Checks that a patched tree has each hook, and no code of its own that a short cut skips.
+
+It reads only the result, so it does not rest on where the applier thinks that it put them.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from auditperf.source import code
+from auditperf.source.code import Code, Item
+from auditperf.source.fitting import Note
+
+_OPERATION = re.compile(r"_*list_(?:add|del|replace|move|splice|swap|cut|bulk)\w*")
+
+
+@dataclass(frozen=True)
+class Site:
+    file: str
+    function: str
+    call: str
+    hook: str = ""
+    """Empty where only watches pass, which the series does not keep."""
+    shared: bool = False
+    """The hook is outside the `if` that picks this call or another."""
+
+
+@dataclass(frozen=True)
+class ShortCut:
+    """The first `return` or `goto` after a call of `marker`, in one of `functions`."""
+
+    file: str
+    functions: list[str]
+    marker: str
+    may_skip: list[str]
+    """The calls and members that are known to be safe to skip."""
+
+    def problems(self, source: Code) -> Iterator[Note]:
+        for run in source.find([self.marker, "("]):
+            item = source.item_around(run.start)
+            if not item or item.name not in self.functions:
+                continue
+            rest = range(run.stop, item.tokens.stop)
+            jump = next((at for at in rest if source.words[at] in ("return", "goto")), rest.stop)
+            for at in range(jump, rest.stop):
+                word, follower = source.words[at], source.word(at + 1)
+                if (word, follower) == (source.word(jump + 1), ":"):
+                    break
+                is_call = follower == "(" and word.isidentifier() and word != "if"
+                if (is_call or source.word(at - 1) == "->") and word not in self.may_skip:
+                    why = f"a short cut in {item.name}() would skip `{word}`, which may matter"
+                    yield Note(self.file, source.line_of(at) + 1, why)
+
+
+@dataclass(frozen=True)
+class Rule:
+    files: str
+    type: str
+    member: str
+    sites: tuple[Site, ...]
+    short_cuts: tuple[ShortCut, ...] = ()
+
+    @classmethod
+    def load(cls, path: Path) -> "Rule":
+        return msgspec.toml.decode(path.read_bytes(), type=cls)
+
+    def problems(self, texts: Mapping[str, str], *, whole: bool = True) -> Iterator[Note]:
+        """Short of the `whole` series, only the hooks that the files call by now are due."""
+        for short_cut in self.short_cuts:
+            yield from short_cut.problems(code.read(texts.get(short_cut.file, "")))
+        everything = "".join(texts.values())
+        due = {s.hook for s in self.sites if s.hook and (whole or f"{s.hook}(" in everything)}
+        if not due:
+            return
+        known = {(site.file, site.function, site.call): site for site in self.sites}
+        seen: Counter[Site] = Counter()
+        for name, text in sorted(texts.items()):
+            source = code.read(text)
+            for item, at, entry in self._operations(source):
+                call, line = source.words[at], source.line_of(at) + 1
+                site = known.get((name, item.name, call))
+                if site is None or seen[site]:
+                    why = f"{call}() on a rule in {item.name}(), which the series has no hook for"
+                    yield Note(name, line, why)
+                    continue
+                seen[site] += 1
+                if site.hook in due and not _is_hooked(source, item, at, entry, site):
+                    why = f"{call}() in {item.name}() does not go with {site.hook}({entry})"
+                    yield Note(name, line, why)
+        for site in self.sites:
+            if site.hook in due and not seen[site]:
+                yield Note(site.file, None, f"{site.call}() is no longer in {site.function}()")
+
+    def _operations(self, source: Code) -> Iterator[tuple[Item, int, str]]:
+        """Each list operation that is, or may be, on a rule."""
+        for at, word in enumerate(source.words):
+            if word[0] == "#" and re.search(rf"{_OPERATION.pattern}_rcu\(", word):
+                yield Item("a macro", range(0)), at, ""
+            if "list_" not in word or not _OPERATION.fullmatch(word) or source.word(at + 1) != "(":
+                continue
+            item = source.item_around(at) or Item("the top level", range(0))
+            body = " ".join(source.words[item.tokens.start : item.tokens.stop])
+            plain = re.match(r"& (\w+) -> (\w+) [,)]", " ".join(source.words[at + 2 : at + 7]))
+            entry = plain[1] if plain else ""
+            declared = re.findall(rf"struct (\w+) (?:\* \w+ (?:= [^,;]*)?, )*\* {entry} ", body)
+            if plain and declared:
+                if self.type in declared and plain[2] == self.member:
+                    yield item, at, entry
+            elif word.endswith("_rcu") and (not plain or plain[2] == self.member):
+                yield item, at, entry
+
+
+def _is_hooked(source: Code, item: Item, at: int, entry: str, site: Site) -> bool:
+    """Whether each path through the call passes the hook, with the lock held between."""
+    blocks: dict[int, tuple[int, ...]] = {}
+    path: tuple[int, ...] = ()
+    for token in item.tokens:
+        word = source.words[token]
+        path = (*path, token) if word == "{" else path[:-1] if word == "}" else path
+        blocks[token] = path
+    for run in source.find([site.hook, "("]):
+        hook = run.start
+        if hook not in blocks or blocks[hook] != (blocks[at][:-1] if site.shared else blocks[at]):
+            continue
+        arguments = source.words[hook : source.words.index(";", hook)]
+        first, last = sorted((hook, at))
+        # A way out matters between the two, unless it is the hook's own failure.
+        between = [
+            source.words[token]
+            for token in range(first, last)
+            if not site.shared or blocks[token] == blocks[hook]
+        ]
+        parted = any(
+            re.fullmatch(r"return|goto|break|continue|:|#.*|\w*unlock", w) for w in between
+        )
+        bare = not site.shared and {source.word(hook - 1), source.word(at - 1)} & {")", "else"}
+        if entry in arguments and not parted and not bare:
+            return True
+    return False

@@ -1,0 +1,171 @@
+"""Turns a base, or a tarball or tree that the user names, into a pristine kernel tree."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+import tomllib
+import urllib.request
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from auditperf.core import cache, data, debian, proc, ui
+from auditperf.core.errors import Error
+
+DEFAULT_BASE = "5.10"
+KERNEL_ORG = "https://cdn.kernel.org/pub/linux/kernel"
+# Reading a whole tree takes too long for every command. These are the parts that patches touch.
+_CHECKED = ("Makefile", "kernel/Makefile", "kernel/audit*", "include/linux/audit*", "lib/Kconfig*")
+
+
+@dataclass(frozen=True)
+class Source:
+    """An unpatched tree in the cache. Nothing may write to it."""
+
+    base: str
+    origin: str
+    id: str
+    from_user: bool = False
+
+    @property
+    def path(self) -> Path:
+        return cache.area("trees") / self.id
+
+    @property
+    def version(self) -> str:
+        return tree_version(self.path)
+
+
+def bases() -> list[str]:
+    names = [path.parent.name for path in data.PATCHES.glob("*/base.toml")]
+    return sorted(names, key=lambda name: [int(part) for part in re.findall(r"\d+", name)])
+
+
+def check_base(base: str) -> None:
+    if base not in bases():
+        raise Error(f"unknown base {base!r}; the bases are {', '.join(bases())}")
+
+
+def tree_version(tree: Path) -> str:
+    if not (tree / "Makefile").is_file() or not (tree / "kernel/auditsc.c").is_file():
+        raise Error(f"{tree} is not a Linux source tree: no Makefile or no kernel/auditsc.c")
+    makefile = (tree / "Makefile").read_text(errors="replace")
+    return ".".join(re.findall(r"^(?:VERSION|PATCHLEVEL|SUBLEVEL) *= *(\d+)", makefile, re.M))
+
+
+def get(base: str, location: Path | None = None, *, refresh: bool = False) -> Source:
+    """The source of `base`. It stays at the point release first fetched until `refresh`."""
+    check_base(base)
+    if location is not None:
+        if location.is_dir():
+            return Source(base, "the user's tree", _copy_tree(location), from_user=True)
+        if not location.is_file():
+            raise Error(f"{location}: no such tarball or tree")
+        return Source(base, f"tarball {location.name}", _unpack(location), from_user=True)
+
+    record = cache.area("sources") / f"{base}.json"
+    with cache.lock(record):
+        if not refresh and (known := _recorded(record)):
+            return known
+        spec = tomllib.loads((data.PATCHES / base / "base.toml").read_text())
+        with tempfile.TemporaryDirectory(dir=cache.area("downloads")) as scratch:
+            with ui.progress(f"downloading Linux {base}"):
+                origin, tarball = _download(spec, Path(scratch))
+            source = Source(base, origin, _unpack(tarball))
+        cache.write(record, json.dumps(vars(source)))
+    return source
+
+
+def _recorded(record: Path) -> Source | None:
+    try:
+        known = msgspec.json.decode(record.read_bytes(), type=Source)
+    except (FileNotFoundError, ValueError, msgspec.DecodeError):
+        return None
+    return known if (known.path / "Makefile").is_file() and cache.whole(known.path) else None
+
+
+def _download(spec: dict[str, Any], scratch: Path) -> tuple[str, Path]:
+    """From Debian while it carries the base, and otherwise from kernel.org."""
+    causes, log = [], None
+    if debian.mirror():
+        for suite in spec["debian_suites"]:
+            try:
+                return _from_debian(spec["debian_package"], suite, scratch)
+            except Error as failure:
+                causes.append(failure.cause)
+                log = failure.log
+        ui.warn(f"Debian did not supply {spec['debian_package']}, so trying kernel.org")
+    try:
+        return from_kernel_org(spec["kernel_org_version"], scratch)
+    except Error as failure:
+        cause = "; ".join([*causes, failure.cause])
+        raise Error(f"{cause}. --source takes a tarball or tree instead", log) from None
+
+
+def _from_debian(package: str, suite: str, scratch: Path) -> tuple[str, Path]:
+    deb = debian.download(package, suite, scratch / suite)
+    proc.output(["dpkg-deb", "-x", deb, scratch])
+    version = proc.output(["dpkg-deb", "-f", deb, "Version"]).strip()
+    return f"Debian {package} {version}", scratch / f"usr/src/{package}.tar.xz"
+
+
+def from_kernel_org(version: str, scratch: Path) -> tuple[str, Path]:
+    """Download a release, and check it against the checksum published beside it."""
+    site = os.environ.get("AUDITPERF_KERNEL_ORG", KERNEL_ORG)
+    tarball, sums = scratch / f"linux-{version}.tar.xz", scratch / "sha256sums.asc"
+    for path in (sums, tarball):
+        url = f"{site}/v{version.split('.')[0]}.x/{path.name}"
+        try:
+            with urllib.request.urlopen(url, timeout=60) as reply, path.open("wb") as file:
+                shutil.copyfileobj(reply, file)
+        except (OSError, HTTPException) as failure:
+            raise Error(f"downloading {url} failed: {failure}") from None
+    if f"{cache.sha256(tarball)}  {tarball.name}" not in sums.read_text().splitlines():
+        raise Error(f"{tarball.name} does not match its checksum in {sums.name}")
+    return f"kernel.org {tarball.name}", tarball
+
+
+def _unpack(tarball: Path) -> str:
+    def fill(tree: Path) -> None:
+        with ui.progress(f"unpacking {tarball.name}"):
+            tar: proc.Command = ["tar", "--no-same-owner", "--strip-components=1", "-C", tree]
+            log = cache.area("logs") / f"unpack-{key}.log"
+            proc.logged(f"unpacking {tarball}", [*tar, "-xf", tarball.resolve()], log)
+        if not (tree / "kernel/auditsc.c").is_file():
+            raise Error(f"{tarball} does not hold a Linux source tree in one top directory")
+
+    key = cache.sha256(tarball)[: cache.DIGEST_LENGTH]
+    cache.entry("trees", key, fill, _CHECKED)
+    return key
+
+
+def _copy_tree(tree: Path) -> str:
+    """Snapshot the user's tree, so that no build writes to it or sees it change."""
+    tree_version(tree)
+    if (tree / ".git").exists():
+        listing = proc.output(["git", "ls-files", "-zco", "--exclude-standard"], cwd=tree)
+    else:
+        listing = proc.output(["find", ".", "!", "-type", "d", "-printf", "%P\\0"], cwd=tree)
+    paths = (tree / name for name in sorted(set(listing.split("\0"))) if name)
+    files = [path.relative_to(tree) for path in paths if path.is_symlink() or path.is_file()]
+
+    def content(path: Path) -> str:
+        return str(path.readlink()) if path.is_symlink() else cache.sha256(path)
+
+    def fill(copy: Path) -> None:
+        for file in files:
+            (copy / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(tree / file, copy / file, follow_symlinks=False)
+        if (copy / ".config").exists() or (copy / "include/config").exists():
+            log = cache.area("logs") / f"unpack-{key}.log"
+            proc.logged("cleaning the copy of the tree", ["make", "mrproper"], log, cwd=copy)
+
+    with ui.progress(f"reading {tree}"):
+        key = cache.digest(*(f"{file}\0{content(tree / file)}" for file in files))
+        cache.entry("trees", key, fill, _CHECKED)
+    return key

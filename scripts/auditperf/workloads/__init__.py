@@ -1,1 +1,0 @@
-"""What audit costs a whole program: measured in guests, or estimated from its syscalls."""

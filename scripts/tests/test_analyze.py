@@ -147,10 +147,15 @@ def test_the_typical_call_is_not_one_with_a_timer_tick():
     assert (window, agreeing) == ({16: Counts(3, 0, 0, 0, 2, 0, (0,))}, 3)
 
 
-def test_a_shared_line_is_one_that_both_write_in_every_call():
+def test_calls_that_all_differ_give_each_instruction_its_median():
+    calls = [[[16, 5, *[0] * 6], [32 + n, n + 1, *[0] * 6]] for n in range(3)]
+    assert plugin.typical(calls) == ({16: Counts(5)}, 1)
+
+
+def test_a_shared_line_is_one_that_both_write_in_most_calls():
     usual, ticked = [[16, 1], [16, 1], [32, 2], [48, 3]], [[64, 9], [64, 1]]
     theirs = [[[16, 1], [32, 7]], [[16, 1], [48, 3]]]
-    assert plugin.shared([usual + ticked, usual], theirs) == {16: 2}
+    assert plugin.shared([usual + ticked, usual, usual], theirs) == {16: 2}
 
 
 def test_symbols():

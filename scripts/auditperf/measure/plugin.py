@@ -4,8 +4,9 @@ import json
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from auditperf.core.errors import Error
 from auditperf.guest import programs, qemu
@@ -20,7 +21,7 @@ WINDOWS, STORES = "windows.jsonl", "stores.jsonl"
 # The releases of QEMU in which the calls that we make changed, and their interface's version.
 _APIS = {(11, 1): 7, (9, 1): 3, (9, 0): 2, (): 1}
 
-
+_Value = TypeVar("_Value")
 Trace = list[list[int]]
 """One line of the plugin's output."""
 Window = dict[int, Counts]
@@ -68,19 +69,33 @@ def window(trace: Trace) -> Window:
     return dict(found)
 
 
+def _medians(
+    calls: Sequence[Mapping[int, _Value]], none: _Value, key: Callable[[_Value], int]
+) -> dict[int, _Value]:
+    addresses = dict.fromkeys(address for call in calls for address in call)
+    middle = {
+        a: sorted((call.get(a, none) for call in calls), key=key)[len(calls) // 2]
+        for a in addresses
+    }
+    return {address: value for address, value in middle.items() if key(value)}
+
+
 def typical(calls: Sequence[Trace]) -> tuple[Window, int]:
     """The commonest call, and how many calls ran as many instructions.
 
-    The others met a timer tick or refilled a slab.
+    The others met a timer tick or refilled a slab. If most did, as most forks do, each
+    instruction gets its median count.
     """
     totals = [tuple(map(sum, zip(*call, strict=True)))[1:] or (0,) for call in calls]
     usual = min(statistics.multimode(sums[0] for sums in totals))
     alike = [sums for sums in totals if sums[0] == usual]
-    return window(calls[totals.index(statistics.mode(alike))]), len(alike)
+    if 2 * len(alike) > len(calls):
+        return window(calls[totals.index(statistics.mode(alike))]), len(alike)
+    return _medians(list(map(window, calls)), Counts(), lambda c: c.instructions), len(alike)
 
 
-def shared(ours: Sequence[Trace], theirs: Sequence[Trace]) -> Counter[int]:
-    """By address, the stores of our quietest call to lines that each of their calls writes."""
-    lines = set.intersection(*({line for _, line in call} for call in theirs))
-    found = (Counter(address for address, line in call if line in lines) for call in ours)
-    return min(found, key=Counter.total)
+def shared(ours: Sequence[Trace], theirs: Sequence[Trace]) -> dict[int, int]:
+    """By address, the stores of our median call to lines that most of their calls write."""
+    written = Counter(line for call in theirs for line in {line for _, line in call})
+    lines = {line for line, count in written.items() if 2 * count > len(theirs)}
+    return _medians([Counter(a for a, line in call if line in lines) for call in ours], 0, int)

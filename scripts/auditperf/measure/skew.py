@@ -12,6 +12,7 @@ from auditperf.guest.job import Job, Outcome
 from auditperf.measure import plugin, profile, rounds
 from auditperf.measure.methods import ICOUNT, Method
 from auditperf.measure.rounds import Entrant
+from auditperf.samples import counts
 from auditperf.samples.calls import CALLS
 from auditperf.samples.geometry import Geometry
 from auditperf.samples.placement import Boot, Forced, Landing
@@ -28,12 +29,12 @@ def _program() -> Path:
 
 def _landing(outcome: Outcome) -> Landing:
     rules, context = re.findall(r"^rules (.*)\ncontext (.*)$", outcome.read(), re.M)[0]
-    counts = {number: int(n) for number, n in enumerate(rules.split()) if n != "0"}
+    sets = {number: int(n) for number, n in enumerate(rules.split()) if n != "0"}
     if "1" not in context:
         raise Error("the task has no audit context; is there a never,task rule?", outcome.out)
-    if not counts:
+    if not sets:
         raise Error("no rule is on the exit list, so there is no placement", outcome.out)
-    return Landing(counts, context.split().index("1"))
+    return Landing(sets, context.split().index("1"))
 
 
 def _boot(entrant: Entrant, outcome: Outcome) -> Boot:
@@ -72,13 +73,9 @@ def forced(
 ) -> Forced:
     call = CALLS["getpid"]
     job = profile.prepared([call])
-    job = replace(
-        job,
-        script=f"{job.script}probe {profile.command(call)}\n",
-        programs=[*job.programs, _program()],
-    )
+    job = replace(job, programs=[*job.programs, _program()])
     job = profile.under(rules, job, f"place {placement} 0 probe {profile.command(call)}")
     method = replace(ICOUNT, machine=plugin.machine(geometries))
     outcome = rounds.count(f"the {placement} placement", method, Entrant(kernel.label, kernel, job))
-    counts = profile.read(kernel, [call], outcome)[call.name].audited.total
-    return Forced(kernel.step.name, placement, _landing(outcome), counts)
+    typical = profile.Call(kernel, *plugin.typical(plugin.traces(outcome)[-counts.CALLS :])).total
+    return Forced(kernel.step.name, placement, _landing(outcome), typical)

@@ -11,8 +11,6 @@
 /* What runs between these two is one window. They do not count themselves. */
 #define MARK_BEGIN	0x41504d31
 #define MARK_END	0x41504d32
-/* Stop watching, so that the guest runs at full speed again. */
-#define MARK_DISARM	0x41504d33
 
 #define MARK_TEXT(number)	"nopl " #number "(%%rax)\n"
 #define MARK_ASM(mark)		MARK_TEXT(mark)

@@ -23,7 +23,7 @@
 #define MAX_INSN_BYTES	15
 #define LINE_BYTES	64
 
-enum kind { PLAIN, STRING, ATOMIC, CONDITIONAL, JUMP, ARM, BEGIN, END, DISARM };
+enum kind { PLAIN, STRING, ATOMIC, CONDITIONAL, JUMP, ARM, BEGIN, END };
 enum counter {
 	EXECUTIONS, REPEATS, BRANCHES, TAKEN, LOADS, STORES, LOCKED, MISSES,
 	COUNTERS = MISSES + MAX_CACHES
@@ -54,8 +54,6 @@ static __u64 plugin_id;
 static unsigned int counting_cpu;
 static FILE *out, *stores;
 static const char *separator;
-
-static void watch_for_arm(TRANSLATE_PARAMETERS);
 
 static void *zeroed(size_t count, size_t size)
 {
@@ -88,7 +86,7 @@ static enum kind classify(const __u8 *code)
 	__u32 mark;
 
 	memcpy(&mark, code + 3, sizeof(mark));
-	if (!memcmp(code, "\x0f\x1f\x80", 3) && mark >= MARK_ARM && mark <= MARK_DISARM)
+	if (!memcmp(code, "\x0f\x1f\x80", 3) && mark >= MARK_ARM && mark <= MARK_END)
 		return ARM + (mark - MARK_ARM);
 
 	while (*code && (strchr(prefixes, *code) || (*code & 0xf0) == 0x40))
@@ -159,11 +157,6 @@ static void close_window(void)
 	counting = false;
 }
 
-static void after_disarming(void)
-{
-	qemu_plugin_register_vcpu_tb_trans_cb(plugin_id, watch_for_arm, NULL);
-}
-
 static void open_window(unsigned int cpu)
 {
 	counting = true;
@@ -180,10 +173,6 @@ static void on_execute(unsigned int cpu, void *data)
 	if (!counting) {
 		if (site->kind == BEGIN)
 			open_window(cpu);
-		if (site->kind == DISARM && armed) {
-			armed = false;
-			qemu_plugin_reset(plugin_id, after_disarming, NULL);
-		}
 		return;
 	}
 	if (cpu != counting_cpu)
@@ -248,7 +237,11 @@ static void after_arming(void)
 	qemu_plugin_register_vcpu_tb_trans_cb(plugin_id, watch_everything, NULL);
 }
 
-/* A reset drops all translated code, so the boot itself runs at full speed. */
+/*
+ * A reset drops all translated code, so the boot itself runs at full speed.
+ * There is no way back: in a second reset QEMU 7.2 frees callbacks that it
+ * goes on to use.
+ */
 static void on_arm(unsigned int cpu, void *data)
 {
 	if (!armed)

@@ -155,6 +155,5 @@ int main(int argc, char **argv)
 	run(0, atoi(argv[optind]), argv + optind + 1);
 	if (twice && (write(go[1], "", 1) != 1 || waitpid(second, &status, 0) < 0))
 		err(1, "error: the second process is gone");
-	MARK(MARK_DISARM);
 	return !!status;
 }

@@ -123,7 +123,7 @@ def prepared(chosen: Sequence[table.Call], path: str | None = None) -> Job:
     true = programs.compile_c("true", [plugin.C / "true.c"], ["-nostdlib", "-no-pie"])
     probe = selftest.linked(plugin.C / "probe.c", "calls.c")
     script += "mv /true /bin/true\n"
-    return Job(script, {"/true": true}, [probe], cmdline=["nokaslr"], timeout=TIMEOUT)
+    return Job(script, {"/true": true}, [probe], cmdline=["nokaslr", "norandmaps"], timeout=TIMEOUT)
 
 
 def command(call: table.Call, path: str | None = None) -> str:

@@ -3,7 +3,9 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/futex.h>
+#include <linux/xattr.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <string.h>
@@ -122,6 +124,26 @@ static bool loop_fchmod(unsigned int count)
 	return !result;
 }
 
+static bool loop_chdir(unsigned int count)
+{
+	long result = -1;
+
+	while (count--)
+		result = syscall(SYS_chdir, ".");
+	return !result;
+}
+
+/* Capabilities are what a lookup reads, so this is the dearest xattr for audit. */
+static bool loop_setxattr(unsigned int count)
+{
+	const struct vfs_cap_data none = { htole32(VFS_CAP_REVISION_2) };
+	long result = -1;
+
+	while (count--)
+		result = syscall(SYS_setxattr, file_name, XATTR_NAME_CAPS, &none, sizeof(none), 0);
+	return !result && !syscall(SYS_fremovexattr, data_fd, XATTR_NAME_CAPS);
+}
+
 /* A datagram socket only notes the address, so nothing is sent. */
 static bool loop_connect(unsigned int count)
 {
@@ -185,6 +207,8 @@ static const struct call calls[] = {
 	{ "denied", loop_denied, 1, { SYS_openat }, .unprivileged = true },
 	{ "futex", loop_futex, 1, { SYS_futex } },
 	{ "fchmod", loop_fchmod, 1, { SYS_fchmod } },
+	{ "chdir", loop_chdir, 1, { SYS_chdir } },
+	{ "setxattr", loop_setxattr, 2, { SYS_setxattr, SYS_fremovexattr } },
 	{ "connect", loop_connect, 1, { SYS_connect } },
 	{ "fork", loop_fork, 3, { SYS_clone, SYS_exit_group, SYS_wait4 }, .spawns = true },
 	{ "exec", loop_exec, 4, { SYS_execve, VFORK_SYSCALL, SYS_exit_group, SYS_wait4 },

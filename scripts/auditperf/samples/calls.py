@@ -15,21 +15,17 @@ class Call:
     """Of its file. The usual one is ext4 on the production profile, and else the root tmpfs."""
     fires: str = ""
     """The fields of an exit rule that makes it emit a record."""
-    spawns: bool = False
+    xattrs: bool = False
     hooks: bool = False
     """Whether the benchmark module, which makes up its calls, can stand for it."""
 
     @property
-    def plain(self) -> bool:
-        """Whether the kselftest can measure it by its name, with and without a context."""
-        return self.name == self.loop and not self.spawns
-
-    @property
     def production(self) -> bool:
-        return self.place in ("tmpfs", "fuse")
+        return self.xattrs or self.place in ("tmpfs", "fuse")
 
 
-_TABLE = (
+# The kselftest can measure these by name, with and without a context, so every suite takes them.
+_PLAIN = (
     Call("getpid", "raw getpid", "getpid", hooks=True),
     Call("read", "read of an empty file", "read", hooks=True),
     Call("stat", "newfstatat of a file three levels deep", "stat"),
@@ -37,8 +33,12 @@ _TABLE = (
     Call("enoent", "newfstatat of a missing file", "enoent"),
     Call("openfail", "openat of a missing file", "openfail"),
     Call("futex", "a private wake that finds no waiter", "futex", hooks=True),
-    Call("fork", "fork, the child's exit, and wait4", "fork", spawns=True),
-    Call("exec", "vfork, execve of a program that only exits, and wait4", "exec", spawns=True),
+)
+_OTHERS = (
+    Call("chdir", "chdir to the same directory", "chdir"),
+    Call("setxattr", "setxattr of capabilities, and fremovexattr", "setxattr", xattrs=True),
+    Call("fork", "fork, the child's exit, and wait4", "fork"),
+    Call("exec", "vfork, execve of a program that only exits, and wait4", "exec"),
     Call("stat-watched", "stat in a directory that is watched for writes", "stat", "watched"),
     Call("stat-tmpfs", "stat on tmpfs", "stat", "tmpfs"),
     Call("open-tmpfs", "open on tmpfs", "open", "tmpfs"),
@@ -48,7 +48,7 @@ _TABLE = (
         "recorded-denied", "an openat that is denied", "denied", fires="-S openat -F exit=-EACCES"
     ),
     Call("recorded-connect", "connect of a UDP socket", "connect", fires="-S connect"),
-    Call("recorded-exec", "exec", "exec", fires="-S execve -F exe=/bin/true", spawns=True),
+    Call("recorded-exec", "exec", "exec", fires="-S execve -F exe=/bin/true"),
 )
-CALLS = {call.name: call for call in _TABLE}
-PLAIN = tuple(call.name for call in _TABLE if call.plain)
+CALLS = {call.name: call for call in _PLAIN + _OTHERS}
+PLAIN = tuple(call.name for call in _PLAIN)

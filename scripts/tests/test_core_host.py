@@ -1,5 +1,6 @@
 """Hosts that are not like ours: their zone, locale, umask, compiler, libraries and QEMU."""
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -13,6 +14,9 @@ from auditperf.build import kconfig, kernel, toolchain
 from auditperf.core import cache, hostcheck, proc
 from auditperf.core.errors import Error
 from auditperf.guest import programs, qemu
+from auditperf.guest.job import Job
+from auditperf.guest.machine import Machine
+from auditperf.guest.qemu import Qemu
 from auditperf.measure import plugin
 from test_core_build import tree  # noqa: F401
 from tiny_kernel import auditperf, failure, private_cache, write  # noqa: F401
@@ -150,3 +154,18 @@ def test_the_plugin_speaks_the_interface_of_qemu_11(install, tmp_path):
     host = programs.compile_c("qemu_11", files, ["-iquote", str(plugin.C), "-rdynamic", "-ldl"])
     subprocess.run([host, plugin._library(), f"out={tmp_path / 'windows'}"], check=True)
     assert (tmp_path / "windows").read_text() == "[[14,1,0,0,0,0,0,0]]\n"
+
+
+@pytest.mark.parametrize(("console", "boots"), [("APIC timer disabled", 2), ("Oops", 1)])
+def test_a_guest_that_lost_its_timer_boots_again(tmp_path, monkeypatch, console, boots):
+    def run(self, kernel, job):
+        booted.append(job)
+        if len(booted) == 1:
+            raise Error("stopped early", tmp_path / "console.log")
+
+    booted = []
+    (tmp_path / "console.log").write_text(console)
+    monkeypatch.setattr(Machine, "run", run)
+    with contextlib.suppress(Error):
+        Qemu().run(None, Job("work", cpus=2))
+    assert len(booted) == boots

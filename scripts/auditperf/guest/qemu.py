@@ -45,7 +45,7 @@ _ARCHIVE = "out.tar"
 # Its second CPU then has no tick of its own, and can hang.
 _NO_TIMER = "APIC timer disabled"
 _GIVE_UP = f"if dmesg | grep -q '{_NO_TIMER}'; then reboot -f; fi\n"
-_TRIES = 5
+_TRIES = 12
 # /out is in memory, and leaves as an archive through a serial port, which every QEMU has.
 _SCRIPT = """\
 mount_out() { mount -t tmpfs -o size=90% out /out; }
@@ -102,15 +102,13 @@ class Qemu(Machine):
         ]
 
     def run(self, kernel: Kernel, job: Job) -> Outcome:
-        if job.cpus == 1:
-            return super().run(kernel, job)
-        for _ in range(_TRIES):
+        for _ in range(_TRIES if job.cpus > 1 and self.mode == "tcg" else 0):
             try:
                 return super().run(kernel, replace(job, script=_GIVE_UP + job.script))
             except Error as failure:
                 if not (failure.log and _NO_TIMER in failure.log.read_text(errors="replace")):
                     raise
-        raise Error(f"guest {kernel.label} lost its timer in {_TRIES} boots; the host is too busy")
+        return super().run(kernel, job)
 
     def line(self, fd: int) -> tuple[list[str], str]:
         wait = 'until [ -c "$(echo /dev/vport*p2)" ]; do sleep 0.01; done'

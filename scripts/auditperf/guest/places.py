@@ -18,9 +18,10 @@ _LABELS = """\
 fs_use_xattr ext4 system_u:object_r:file_t:s0;
 genfscon fuse / system_u:object_r:file_t:s0
 """
+# With relatime, the cost of a read would depend on how soon after its making the file was read.
 _PRODUCTION = f"""\
 {selinux.LOAD_POLICY}mkdir /ext4 {TMPFS} && losetup /dev/loop0 /ext4.image || exit
-mount -t ext4 /dev/loop0 /ext4 || exit
+mount -t ext4 -o noatime /dev/loop0 /ext4 || exit
 mount -t tmpfs tmpfs {TMPFS} || exit
 for place in {" ".join(_USUAL)}; do
 	cp -a $place /ext4 && mount --bind /ext4$place $place || exit

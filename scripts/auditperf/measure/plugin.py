@@ -3,10 +3,10 @@
 import json
 import re
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from operator import add
 from pathlib import Path
-from typing import TypeVar
 
 from auditperf.core.errors import Error
 from auditperf.guest import programs, qemu
@@ -21,7 +21,6 @@ WINDOWS, STORES = "windows.jsonl", "stores.jsonl"
 # The releases of QEMU in which the calls that we make changed, and their interface's version.
 _APIS = {(11, 1): 7, (9, 1): 3, (9, 0): 2, (): 1}
 
-_Value = TypeVar("_Value")
 Trace = list[list[int]]
 """One line of the plugin's output."""
 Window = dict[int, Counts]
@@ -60,24 +59,26 @@ def traces(outcome: Outcome, name: str = WINDOWS) -> list[Trace]:
     return found
 
 
-def window(trace: Trace) -> Window:
+def _rows(trace: Trace) -> dict[int, list[int]]:
     """QEMU may translate one instruction several times, so add up its rows."""
-    found: Window = defaultdict(Counts)
-    for address, ran, repeats, branches, taken, loads, stores, locked, *misses in trace:
-        counts = Counts(ran, repeats, branches, taken, loads, stores, tuple(misses), locked)
-        found[address] += counts
-    return dict(found)
+    found: dict[int, list[int]] = {}
+    for address, *row in trace:
+        found[address] = list(map(add, found[address], row)) if address in found else row
+    return found
 
 
-def _medians(
-    calls: Sequence[Mapping[int, _Value]], none: _Value, key: Callable[[_Value], int]
-) -> dict[int, _Value]:
-    addresses = dict.fromkeys(address for call in calls for address in call)
-    middle = {
-        a: sorted((call.get(a, none) for call in calls), key=key)[len(calls) // 2]
-        for a in addresses
+def _window(rows: Mapping[int, list[int]]) -> Window:
+    return {
+        address: Counts(ran, repeats, branches, taken, loads, stores, tuple(misses), locked)
+        for address, (ran, repeats, branches, taken, loads, stores, locked, *misses) in rows.items()
     }
-    return {address: value for address, value in middle.items() if key(value)}
+
+
+def _medians(calls: Sequence[Mapping[int, list[int]]]) -> dict[int, list[int]]:
+    """An address that most calls lack has none."""
+    addresses = dict.fromkeys(address for call in calls for address in call)
+    middle = {a: sorted(call.get(a, []) for call in calls)[len(calls) // 2] for a in addresses}
+    return {address: row for address, row in middle.items() if row}
 
 
 def typical(calls: Sequence[Trace]) -> tuple[Window, int]:
@@ -90,12 +91,13 @@ def typical(calls: Sequence[Trace]) -> tuple[Window, int]:
     usual = min(statistics.multimode(sums[0] for sums in totals))
     alike = [sums for sums in totals if sums[0] == usual]
     if 2 * len(alike) > len(calls):
-        return window(calls[totals.index(statistics.mode(alike))]), len(alike)
-    return _medians(list(map(window, calls)), Counts(), lambda c: c.instructions), len(alike)
+        return _window(_rows(calls[totals.index(statistics.mode(alike))])), len(alike)
+    return _window(_medians(list(map(_rows, calls)))), len(alike)
 
 
 def shared(ours: Sequence[Trace], theirs: Sequence[Trace]) -> dict[int, int]:
     """By address, the stores of our median call to lines that most of their calls write."""
     written = Counter(line for call in theirs for line in {line for _, line in call})
     lines = {line for line, count in written.items() if 2 * count > len(theirs)}
-    return _medians([Counter(a for a, line in call if line in lines) for call in ours], 0, int)
+    stores = [_rows([[address, 1] for address, line in call if line in lines]) for call in ours]
+    return {address: count for address, (count,) in _medians(stores).items()}

@@ -5,6 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from auditperf.build.kernel import Kernel
@@ -48,16 +49,17 @@ class Call:
     agreeing: int
     """How many of CALLS ran as many instructions."""
 
-    @property
+    @cached_property
     def total(self) -> Counts:
         return total(self.window.values())
 
     def functions(self) -> dict[str, Counts]:
         """Each function's own counts, with what was inlined into it, dearest first."""
         symbols = Symbols((self.kernel.path / "System.map").read_text())
-        found: dict[str, Counts] = defaultdict(Counts)
+        parts = defaultdict(list)
         for address, counts in self.window.items():
-            found[symbols.name(address)] += counts
+            parts[symbols.name(address)].append(counts)
+        found = {name: total(each) for name, each in parts.items()}
         return dict(sorted(found.items(), key=lambda item: (-item[1].instructions, item[0])))
 
     def entries(self, function: str) -> int:

@@ -1,7 +1,7 @@
 """What the QEMU plugin counts in one call."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from itertools import zip_longest
 
 CALLS = 15
@@ -25,10 +25,12 @@ class Counts:
     """Stores to kernel cache lines that the same call of another process on another CPU writes."""
 
     def __add__(self, other: "Counts") -> "Counts":
-        sums = {name: n + vars(other)[name] for name, n in vars(self).items()}
-        misses = tuple(a + b for a, b in zip_longest(self.misses, other.misses, fillvalue=0))
-        return replace(Counts(**sums), misses=misses)
+        return total([self, other])
 
 
-def total(counts: Iterable[Counts]) -> Counts:
-    return sum(counts, Counts())
+def total(counts: Collection[Counts]) -> Counts:
+    sums = {
+        name: sum(getattr(c, name) for c in counts) for name in vars(Counts()) if name != "misses"
+    }
+    misses = map(sum, zip_longest(*(c.misses for c in counts), fillvalue=0))
+    return Counts(**sums, misses=tuple(misses))

@@ -17,7 +17,7 @@ from auditperf.samples.geometry import Geometry
 
 C = Path(__file__).with_name("c")
 _MOST_CACHES = 8
-WINDOWS, STORES = "windows.jsonl", "stores.jsonl"
+_OUTPUT = "windows.jsonl"
 # The releases of QEMU in which the calls that we make changed, and their interface's version.
 _APIS = {(11, 1): 7, (9, 1): 3, (9, 0): 2, (): 1}
 
@@ -39,21 +39,21 @@ def machine(geometries: Sequence[Geometry]) -> Qemu:
     if len(geometries) > _MOST_CACHES:
         raise Error(f"the plugin models at most {_MOST_CACHES} caches at once")
     caches = (f"cache={g.sets}x{g.ways}x{g.line}" for g in geometries)
-    return Qemu("icount", _options(*caches))
+    return Qemu("icount", _options(f"out=out/{_OUTPUT}", *caches))
 
 
 def watching_stores() -> Qemu:
     """For a guest with several CPUs."""
-    return Qemu("serial", _options(f"stores=out/{STORES}"))
+    return Qemu("serial", _options(f"stores=out/{_OUTPUT}"))
 
 
 def _options(*more: str) -> tuple[str, str]:
     library = str(_library()).replace(",", ",,")
-    return "-plugin", ",".join([f"file={library}", f"out=out/{WINDOWS}", *more])
+    return "-plugin", ",".join([f"file={library}", *more])
 
 
-def traces(outcome: Outcome, name: str = WINDOWS) -> list[Trace]:
-    found = [json.loads(line) for line in outcome.read(name).splitlines()]
+def traces(outcome: Outcome) -> list[Trace]:
+    found = [json.loads(line) for line in outcome.read(_OUTPUT).splitlines()]
     if not found:
         raise Error("the plugin saw no marked call", outcome.path / "console.log")
     return found

@@ -181,7 +181,7 @@ def read(
     runs = _runs(plugin.traces(outcome), chosen, 1, outcome.out)
     found = [[Call(kernel, *plugin.typical(windows)) for windows in run] for run in runs]
     if stores:
-        both = list(_runs(plugin.traces(stores, plugin.STORES), chosen, 2, stores.out))
+        both = list(_runs(plugin.traces(stores), chosen, 2, stores.out))
         for (first, *_), ours, theirs in zip(found, both[::2], both[1::2], strict=True):
             for address, count in plugin.shared(ours[0], theirs[0]).items():
                 first.window[address] = first.window.get(address, Counts()) + Counts(shared=count)

@@ -3,11 +3,11 @@
  * A QEMU TCG plugin that counts what each x86-64 instruction does between two
  * marks, and feeds its memory accesses to models of an L1 data cache.
  *
- * Arguments: out=FILE, stores=FILE, and cache=SETSxWAYSxLINE for each model.
+ * Arguments: out=FILE or stores=FILE, and cache=SETSxWAYSxLINE for each model.
  * Each window is a line of out=: a JSON list with, for each instruction,
  * [address, executions, repeats, branches, taken, loads, stores, locked,
  * misses...]. In stores= it is a list of [address, cache line] for each store
- * to kernel memory.
+ * to kernel memory. A string instruction stores once to each line.
  *
  * A window is of the CPU that opened it. CPUs must take turns in one thread.
  */
@@ -52,7 +52,9 @@ static struct site *window, *previous;
 static bool armed, counting;
 static __u64 plugin_id;
 static unsigned int counting_cpu;
-static FILE *out, *stores;
+static FILE *out;
+static bool stores;
+static __u64 stored_line;
 static const char *separator;
 
 static void *zeroed(size_t count, size_t size)
@@ -137,18 +139,16 @@ static void close_window(void)
 	struct site *site;
 	unsigned int i;
 
-	fputc('[', out);
-	for (site = window; site; site = site->next_in_window) {
+	for (site = window; site && !stores; site = site->next_in_window) {
 		fprintf(out, "[%llu", site->address);
 		for (i = 0; i < MISSES + nr_caches; i++)
 			fprintf(out, ",%llu", site->count[i]);
 		fputs(site->next_in_window ? "]," : "]", out);
-		memset(site->count, 0, sizeof(site->count));
 	}
+	for (site = window; site; site = site->next_in_window)
+		memset(site->count, 0, sizeof(site->count));
 	fputs("]\n", out);
-	if (stores)
-		fputs("]\n", stores);
-	if (fflush(NULL)) {
+	if (fflush(out)) {
 		perror("plugin: error");
 		exit(1);
 	}
@@ -162,8 +162,7 @@ static void open_window(unsigned int cpu)
 	counting = true;
 	counting_cpu = cpu;
 	separator = "";
-	if (stores)
-		fputc('[', stores);
+	fputc('[', out);
 }
 
 static void on_execute(unsigned int cpu, void *data)
@@ -206,8 +205,10 @@ static void on_access(unsigned int cpu, __u32 info, __u64 address, void *data)
 	unsigned int i;
 
 	site->count[store ? STORES : LOADS] += counted;
-	if (stores && counted && store && (__s64)address < 0) {
-		fprintf(stores, "%s[%llu,%llu]", separator, site->address, address / LINE_BYTES);
+	if (stores && counted && store && (__s64)address < 0 &&
+	    (site->kind != STRING || address / LINE_BYTES != stored_line)) {
+		stored_line = address / LINE_BYTES;
+		fprintf(out, "%s[%llu,%llu]", separator, site->address, stored_line);
 		separator = ",";
 	}
 	/* The caches also see what happens between windows, as real ones do. */
@@ -290,10 +291,9 @@ int qemu_plugin_install(__u64 id, const struct qemu_info *info, int argc, char *
 	if (strcmp(info->target, "x86_64") || !info->system_emulation)
 		return refuse("the guest must be an x86-64 machine", "");
 	for (i = 0; i < argc; i++) {
-		if (!strncmp(argv[i], "out=", 4))
-			out = fopen(argv[i] + 4, "w");
-		else if (!strncmp(argv[i], "stores=", 7))
-			stores = fopen(argv[i] + 7, "w");
+		stores |= !strncmp(argv[i], "stores=", 7);
+		if (!strncmp(argv[i], "out=", 4) || !strncmp(argv[i], "stores=", 7))
+			out = fopen(strchr(argv[i], '=') + 1, "w");
 		else if (!add_cache(argv[i]))
 			return refuse("bad argument ", argv[i]);
 	}

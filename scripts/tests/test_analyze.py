@@ -152,7 +152,7 @@ def test_calls_that_all_differ_give_each_instruction_its_median():
     assert plugin.typical(calls) == ({16: Counts(5)}, 1)
 
 
-def test_a_shared_line_is_one_that_both_write_in_most_calls():
+def test_a_shared_line_is_one_that_both_write_in_every_call():
     usual, ticked = [[16, 1], [16, 1], [32, 2], [48, 3]], [[64, 9], [64, 1]]
     theirs = [[[16, 1], [32, 7]], [[16, 1], [48, 3]]]
     assert plugin.shared([usual + ticked, usual, usual], theirs) == {16: 2}

@@ -95,9 +95,8 @@ def typical(calls: Sequence[Trace]) -> tuple[Window, int]:
     return _window(_medians(list(map(_rows, calls)))), len(alike)
 
 
-def shared(ours: Sequence[Trace], theirs: Sequence[Trace]) -> dict[int, int]:
-    """By address, the stores of our median call to lines that most of their calls write."""
-    written = Counter(line for call in theirs for line in {line for _, line in call})
-    lines = {line for line, count in written.items() if 2 * count > len(theirs)}
-    stores = [_rows([[address, 1] for address, line in call if line in lines]) for call in ours]
-    return {address: count for address, (count,) in _medians(stores).items()}
+def shared(ours: Sequence[Trace], theirs: Sequence[Trace]) -> Counter[int]:
+    """By address, the stores of our quietest call to lines that each of their calls writes."""
+    lines = set.intersection(*({line for _, line in call} for call in theirs))
+    found = (Counter(address for address, line in call if line in lines) for call in ours)
+    return min(found, key=Counter.total)

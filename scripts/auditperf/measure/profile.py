@@ -111,7 +111,8 @@ def under(rules: Rules, job: Job, script: str) -> Job:
 
 
 def _file(call: table.Call, path: str | None) -> Path:
-    return Path(path or f"{_DIRECTORIES[call.place]}/audit_probe/file")
+    name = "caps" if call.xattrs else "file"
+    return Path(path or f"{_DIRECTORIES[call.place]}/audit_probe/{name}")
 
 
 def prepared(chosen: Sequence[table.Call], path: str | None = None) -> Job:
@@ -174,6 +175,11 @@ def _runs(
         yield [run[offset::width] for offset in range(width)]
 
 
+def _comparable(chosen: Sequence[table.Call]) -> list[table.Call]:
+    """A new process gets memory that the other CPU has had, which would look like sharing."""
+    return [call for call in chosen if not call.spawns]
+
+
 def read(
     kernel: Kernel, chosen: Sequence[table.Call], outcome: Outcome, stores: Outcome | None = None
 ) -> dict[str, Profile]:
@@ -181,8 +187,9 @@ def read(
     runs = _runs(plugin.traces(outcome), chosen, 1, outcome.out)
     found = [[Call(kernel, *plugin.typical(windows)) for windows in run] for run in runs]
     if stores:
-        both = list(_runs(plugin.traces(stores), chosen, 2, stores.out))
-        for (first, *_), ours, theirs in zip(found, both[::2], both[1::2], strict=True):
+        both = list(_runs(plugin.traces(stores), _comparable(chosen), 2, stores.out))
+        compared = (run for run, call in zip(found, [*chosen] * 2, strict=True) if not call.spawns)
+        for (first, *_), ours, theirs in zip(compared, both[::2], both[1::2], strict=True):
             for address, count in plugin.shared(ours[0], theirs[0]).items():
                 first.window[address] = first.window.get(address, Counts()) + Counts(shared=count)
     profiles = {}
@@ -207,11 +214,11 @@ def measure(
     """Profile each call. `sharing` takes a second boot, if the kernel can use two CPUs."""
     chosen = [table.CALLS[name] for name in names]
 
-    def boot(what: str, machine: Machine, cpus: int) -> Outcome:
-        entrant = Entrant(kernel.label, kernel, job(rules, chosen, path, loginuid, cpus))
+    def boot(what: str, machine: Machine, calls: Sequence[table.Call], cpus: int) -> Outcome:
+        entrant = Entrant(kernel.label, kernel, job(rules, calls, path, loginuid, cpus))
         return rounds.count(what, replace(ICOUNT, machine=machine), entrant, fresh=fresh)
 
-    outcome, stores = boot("instructions", plugin.machine(geometries), 1), None
-    if sharing and kernel.smp:
-        stores = boot("shared cache lines", plugin.watching_stores(), 2)
+    outcome, stores = boot("instructions", plugin.machine(geometries), chosen, 1), None
+    if sharing and kernel.smp and _comparable(chosen):
+        stores = boot("shared cache lines", plugin.watching_stores(), _comparable(chosen), 2)
     return read(kernel, chosen, outcome, stores), outcome

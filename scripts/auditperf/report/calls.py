@@ -10,6 +10,7 @@ _SIDES = {
     "shared": "Writes that audit adds to cache lines that another process's same call writes",
     "requests": "Requests to a FUSE daemon that audit adds",
 }
+_OTHERS = ("None for the other calls.", "None for the others; not counted for fork and exec.")
 
 
 def added(result: Result, step: str, call: str, *quantities: str) -> float:
@@ -45,5 +46,5 @@ def tables(result: Result) -> list[Table]:
         calls = result.distinct("syscall", quantity=quantity)
         each = {call: [added(result, step, call, quantity) for step in steps] for call in calls}
         if rows := [[call, *map(counts.figure, row)] for call, row in each.items() if any(row)]:
-            found.append(Table(title, ["call", *steps], rows, ["None for the other calls."]))
+            found.append(Table(title, ["call", *steps], rows, [_OTHERS[quantity == "shared"]]))
     return found

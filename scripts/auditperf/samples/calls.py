@@ -20,6 +20,10 @@ class Call:
     """Whether the benchmark module, which makes up its calls, can stand for it."""
 
     @property
+    def spawns(self) -> bool:
+        return self.loop in ("fork", "exec")
+
+    @property
     def production(self) -> bool:
         return self.xattrs or self.place in ("tmpfs", "fuse")
 

@@ -27,6 +27,8 @@
 /* Real-time priorities, so that records are delivered only when we step aside. */
 enum { ASIDE = 1, DELIVERING, CALLING };
 
+#define SETTLE_US	100000
+
 static pid_t kauditd;
 
 static void prioritize(pid_t pid, int priority)
@@ -93,6 +95,9 @@ static void repeat(const struct call *call, int times)
 			deliver();
 			MARK(MARK_END);
 		}
+		/* Let RCU free the child, or each call would find the slabs in another state. */
+		if (call->spawns)
+			usleep(SETTLE_US);
 	}
 }
 

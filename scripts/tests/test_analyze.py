@@ -147,8 +147,8 @@ def test_the_typical_call_is_not_one_with_a_timer_tick():
     assert (window, agreeing) == ({16: Counts(3, 0, 0, 0, 2, 0, (0,))}, 3)
 
 
-def test_calls_that_all_differ_give_each_instruction_its_median():
-    calls = [[[16, 5, *[0] * 6], [32 + n, n + 1, *[0] * 6]] for n in range(3)]
+def test_calls_that_all_differ_give_each_instruction_its_least_count():
+    calls = [[[16, 5 + n, *[0] * 6], [32 + n, n + 1, *[0] * 6]] for n in range(3)]
     assert plugin.typical(calls) == ({16: Counts(5)}, 1)
 
 

@@ -74,25 +74,23 @@ def _window(rows: Mapping[int, list[int]]) -> Window:
     }
 
 
-def _medians(calls: Sequence[Mapping[int, list[int]]]) -> dict[int, list[int]]:
-    """An address that most calls lack has none."""
-    addresses = dict.fromkeys(address for call in calls for address in call)
-    middle = {a: sorted(call.get(a, []) for call in calls)[len(calls) // 2] for a in addresses}
-    return {address: row for address, row in middle.items() if row}
+def _least(calls: Sequence[Mapping[int, list[int]]]) -> dict[int, list[int]]:
+    common = (address for address in calls[0] if all(address in call for call in calls))
+    return {address: min(call[address] for call in calls) for address in common}
 
 
 def typical(calls: Sequence[Trace]) -> tuple[Window, int]:
     """The commonest call, and how many calls ran as many instructions.
 
     The others met a timer tick or refilled a slab. If most did, as most forks do, each
-    instruction gets its median count.
+    instruction gets its least count, which leaves out work that is done in batches.
     """
     totals = [tuple(map(sum, zip(*call, strict=True)))[1:] or (0,) for call in calls]
     usual = min(statistics.multimode(sums[0] for sums in totals))
     alike = [sums for sums in totals if sums[0] == usual]
     if 2 * len(alike) > len(calls):
         return _window(_rows(calls[totals.index(statistics.mode(alike))])), len(alike)
-    return _window(_medians(list(map(_rows, calls)))), len(alike)
+    return _window(_least(list(map(_rows, calls)))), len(alike)
 
 
 def shared(ours: Sequence[Trace], theirs: Sequence[Trace]) -> Counter[int]:

@@ -26,6 +26,7 @@ static const char usage[] =
 	"  --disposable       allow cases that leave a mark until the next boot\n"
 	"  --slow             also run cases that take long under emulation\n"
 	"  --policy FILE      the loaded SELinux policy, built from policy.conf\n"
+	"  --ext4 DEVICE      a scratch ext4 file system, for cases to write to\n"
 	"  --transcript FILE  write every record and result there\n"
 	"  --list             only print the loaded rules, as script lines\n";
 
@@ -150,6 +151,7 @@ int main(int argc, char **argv)
 		{ "disposable", no_argument, NULL, 'd' },
 		{ "slow", no_argument, NULL, 's' },
 		{ "policy", required_argument, NULL, 'p' },
+		{ "ext4", required_argument, NULL, 'e' },
 		{ "transcript", required_argument, NULL, 't' },
 		{ "list", no_argument, NULL, 'l' },
 		{ "help", no_argument, NULL, 'h' },
@@ -167,6 +169,9 @@ int main(int argc, char **argv)
 			break;
 		case 'p':
 			options.policy = optarg;
+			break;
+		case 'e':
+			options.ext4 = optarg;
 			break;
 		case 't':
 			options.transcript = private_fd(creat(optarg, 0644), optarg);

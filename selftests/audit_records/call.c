@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Syscalls as text: [fork|traced] [b32] [inline|async|sqpoll|linked] NAME ARG...
+ * Syscalls as text:
+ *
+ *	[PEER] [stall|fork|traced] [b32] [inline|async|sqpoll|linked] NAME ARG...
+ *	new PEER
  *
  * An argument is a number, a "string", {64-bit,words} or [32-bit,words] in
  * memory, a <unix address>, buf for zeroed memory, self or queue.
@@ -97,10 +100,25 @@ static long parse_argument(char **text)
 	return number(word);
 }
 
+static enum task_id take_peer(char **line)
+{
+	return take_word(line, "thread") ? THREAD :
+	       take_word(line, "sharer") ? SHARER :
+	       take_word(line, "other") ? OTHER : WORKER;
+}
+
 void call_parse(char *line, struct call *call)
 {
 	char *name;
 
+	if (take_word(&line, "new")) {
+		*call = (struct call){ take_peer(&line), .route = NEW_PEER, .line = call->line };
+		if (call->nr == WORKER || *line)
+			die("new needs thread, sharer or other");
+		return;
+	}
+	call->task = take_peer(&line);
+	call->stalls = take_word(&line, "stall");
 	call->traced = take_word(&line, "traced");
 	call->forked = take_word(&line, "fork") || call->traced;
 	call->b32 = take_word(&line, "b32");
@@ -108,8 +126,10 @@ void call_parse(char *line, struct call *call)
 		      take_word(&line, "async") ? URING_ASYNC :
 		      take_word(&line, "linked") ? URING_LINKED :
 		      take_word(&line, "sqpoll") ? URING_SQPOLL : DIRECT;
-	if (call->route != DIRECT && (call->forked || call->b32))
+	if (call->route != DIRECT && (call->forked || call->b32 || call->task != WORKER))
 		die("only the worker itself has a ring");
+	if (call->stalls && (call->forked || call->route == URING_LINKED))
+		die("a call that needs a child cannot stall");
 	name = next_word(&line);
 	call->nr = call->route == DIRECT ? syscall_number(name, call->b32) : uring_number(name);
 	for (size_t i = 0; i < ARRAY_SIZE(call->args); i++) {

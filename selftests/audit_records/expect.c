@@ -44,7 +44,7 @@ static bool matches(const char *record, char *word)
 {
 	if (!record || !has_type(record, strsep(&word, "[?")))
 		return false;
-	while (word && *word) {
+	while (word && *word && *word != '?') {
 		char *text = strsep(&word, ",]");
 		bool wanted = *text != '!';
 

@@ -139,6 +139,7 @@ void fixture_create(bool labels)
 	check(lchown("e/soft", 1001, 1001), "e/soft");
 	write_program("bin/b64", &headers64, sizeof(headers64), code64);
 	write_program("bin/b32", &headers32, sizeof(headers32), code32);
+	check(mkfifo(GATE, 0666), GATE);
 }
 
 /* Unless path exists, create it as a program, with the directories above it. */
@@ -156,6 +157,7 @@ void fixture_make(char *path)
 
 void fixture_destroy(void)
 {
+	fuse_stop();
 	check(chdir("/"), "/");
 	check(umount2(ROOT, MNT_DETACH), "unmounting " ROOT);
 }

@@ -26,7 +26,11 @@
 /* Relative paths in a script are under ROOT. */
 #define ROOT "/run/audit_records"
 
-/* Fixed pids keep records the same from boot to boot. */
+/* A FIFO there, for calls to stall on, and where "attach" mounts. */
+#define GATE		"gate"
+#define ATTACHED	"fs"
+
+/* Fixed pids keep records the same from boot to boot. The peers' follow these. */
 #define DAEMON_PID	29999
 #define WORKER_PID	30000
 #define CHILD_PID	30001
@@ -91,12 +95,15 @@ void rule_parse(char *line, struct message *message);
 void rule_print(const struct audit_rule_data *rule);
 
 /* call.c */
-enum route { DIRECT, URING_INLINE, URING_ASYNC, URING_SQPOLL, URING_LINKED };
+enum route { DIRECT, URING_INLINE, URING_ASYNC, URING_SQPOLL, URING_LINKED, NEW_PEER };
+enum task_id { WORKER, THREAD, SHARER, OTHER, TASKS };
 
 struct call {
 	long nr;
 	long args[6];
 	enum route route;
+	enum task_id task;
+	bool stalls;
 	bool b32;
 	bool forked;
 	bool traced;
@@ -107,17 +114,22 @@ struct call {
 void call_parse(char *line, struct call *call);
 void call_release_all(void);
 
+/* spawn.c */
+pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void));
+void spawn_setup(void);
+void set_priority(pid_t pid, int priority);
+
 /* worker.c */
 extern pid_t worker_pid;
 
 long raw_syscall(long nr, const long args[6]);
 #define RAW(nr, ...) raw_syscall(__NR_##nr, (const long[6]) { __VA_ARGS__ })
 
-pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void));
-void spawn_setup(void);
 void worker_setup(void);
 void worker_start(void);
 void worker_run(struct call *calls, int count, bool block);
+bool worker_any_stalled(void);
+void worker_wake(void);
 void worker_stop(void);
 void worker_guard(const char *path);
 bool is_handoff(const char *record);
@@ -135,6 +147,18 @@ void fixture_create(bool labels);
 void fixture_make(char *path);
 void fixture_destroy(void);
 
+/* attach.c */
+int attach(const char *type, const char *ext4_device);
+
+/* fuse.c */
+extern int fuse_fd;
+
+int fuse_mount(const char *path);
+void fuse_set_capabilities(long permitted);
+void fuse_serve(bool hold);
+void fuse_release(void);
+void fuse_stop(void);
+
 /* log.c */
 void log_setup(void);
 void log_write_to(int transcript);
@@ -151,6 +175,7 @@ bool expect(char *pattern, char *records);
 /* script.c */
 struct options {
 	const char *policy;
+	const char *ext4;
 	bool disposable;
 	bool slow;
 	int transcript;

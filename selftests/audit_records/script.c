@@ -40,6 +40,12 @@ static struct probe {
 	  "connect 3 <missing> 10\n"
 	  "getuid\n"
 	  "expect nothing" },
+	{ "ext4", "attach ext4" },
+	{ "fcaps",
+	  "-a always,exit -S setxattr\n"
+	  "setxattr \"d/f\" \"security.capability\" [0x2000001] 20\n"
+	  "expect SYSCALL[success=yes] CWD PATH" },
+	{ "fuse", "attach fuse" },
 	{ "io_uring_audit",
 	  "-a always,io_uring -S close\n"
 	  "async close 99\n"
@@ -48,6 +54,11 @@ static struct probe {
 	  "-a always,exit -S openat2\n"
 	  "openat2 cwd \"d/f\" {O_RDONLY} 24\n"
 	  "expect SYSCALL OPENAT2 CWD PATH" },
+	{ "overlay", "attach overlay" },
+	{ "userns",
+	  "-a always,exit -S unshare\n"
+	  "unshare CLONE_NEWUSER\n"
+	  "expect SYSCALL[success=yes]" },
 };
 
 static void fail(const char *why, const char *detail)
@@ -89,7 +100,8 @@ static void run_calls(bool block)
 	for (int i = 0; i < call_count; i++)
 		log_note("result", calls[i].line, calls[i].result);
 	call_count = 0;
-	call_release_all();
+	if (!worker_any_stalled())
+		call_release_all();
 }
 
 static void delete_rule(int fd, struct message *message)
@@ -172,6 +184,22 @@ static void do_run(char *rest)
 static void do_block(char *rest)
 {
 	run_calls(true);
+}
+
+static void do_wake(char *rest)
+{
+	open_window();
+	worker_wake();
+}
+
+static void do_attach(char *type)
+{
+	result(attach(type, options->ext4));
+}
+
+static void do_serve(char *permitted)
+{
+	fuse_set_capabilities(number(permitted));
 }
 
 static void do_respawn(char *rest)
@@ -264,6 +292,7 @@ static const struct command {
 	bool lasting;
 } commands[] = {
 	{ "-D", do_clear },
+	{ "attach", do_attach },
 	{ "block", do_block },
 	{ "equiv", do_equiv },
 	{ "expect", do_expect },
@@ -278,8 +307,10 @@ static const struct command {
 	{ "rules", do_rules },
 	{ "run", do_run },
 	{ "self", do_self },
+	{ "serve", do_serve },
 	{ "set", do_set, true },
 	{ "trim", do_trim },
+	{ "wake", do_wake },
 };
 
 static bool kernel_is_at_least(const char *version)

@@ -10,6 +10,7 @@
 #define ENTRIES		2
 #define FIRST_RING_FD	200
 #define OP_UNLINKAT	36
+#define OP_FSETXATTR	41
 
 static struct ring {
 	struct io_uring_params params;
@@ -113,6 +114,7 @@ static void prepare(struct io_uring_sqe *sqe, const struct call *call)
 		sqe->len = args[3];
 		break;
 	case IORING_OP_OPENAT2:
+	case OP_FSETXATTR:
 		sqe->off = args[2];
 		sqe->len = args[3];
 		break;

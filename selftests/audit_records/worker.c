@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The worker makes a script's calls, since the daemon's own are not audited.
+ * It can start peers, which take calls in the same way.
  *
- * It shares the daemon's memory and CPU, at a higher real-time priority. So
- * the daemon changes rules only while the worker is blocked in its handoff,
- * and the order of records never depends on timing. The worker must not use
- * libc: it has no errno of its own, and libc leaves unused registers unset.
+ * They share the daemon's memory and CPU, at a higher real-time priority. So
+ * the daemon runs only while they are all blocked, and the order of records
+ * never depends on timing. They must not use libc: they have no errno of their
+ * own, and libc leaves unused registers unset.
  */
 #include "records.h"
 
@@ -18,20 +19,31 @@
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <linux/capability.h>
-#include <linux/sched.h>
 #include <linux/securebits.h>
 
 #define STACK_BYTES	65536
-/* A test kernel may have this, which does the work of clone3()'s set_tid. */
-#define NEXT_PID	"/sys/kernel/debug/audit_next_pid"
+/* Nothing tells the daemon that a thread has ended, so it looks this often. */
+#define PATIENCE_MS	5
 
 pid_t worker_pid;
 
-static int go[2], done[2], guard = -1, next_pid = -1;
-static struct call *calls, *child_call;
-static int call_count;
-static bool blocking;
-static sig_atomic_t stopping;
+static struct task {
+	pid_t pid;		/* 0 unless it is alive */
+	int go[2], done[2];
+	struct call *calls;
+	int count;
+	bool blocking, stopping, stalled;
+	struct call stalled_call;
+	char stack[STACK_BYTES];
+} tasks[TASKS];
+
+static struct task * const worker = &tasks[WORKER];
+static struct task *new_peer;
+static struct call *child_call;
+static int guard = -1;
+
+static char byte;
+static struct iovec vector = { &byte, 1 };
 
 long raw_syscall(long nr, const long args[6])
 {
@@ -55,55 +67,33 @@ static long raw_syscall32(long nr, const long args[6])
 	return (int)nr;
 }
 
-static pid_t clone_into(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void))
-{
-	static struct clone_args args;
-	static pid_t wanted;
-	long result;
+static void peer_main(void);
 
-	wanted = pid;
-	args = (struct clone_args){
-		.flags = flags,
-		.exit_signal = SIGCHLD,
-		.stack = (uintptr_t)stack,
-		.stack_size = size,
-		.set_tid = pid ? (uintptr_t)&wanted : 0,
-		.set_tid_size = !!pid,
+/* A peer that is a process is the daemon's child, so that the daemon sees it end. */
+static long start_peer(enum task_id id)
+{
+	static const __u64 flags[] = {
+		[THREAD] = CLONE_FS | CLONE_SIGHAND | CLONE_THREAD,
+		[SHARER] = CLONE_FS | CLONE_PARENT,
+		[OTHER] = CLONE_PARENT,
 	};
-	asm volatile("xor %%r10d, %%r10d\n\t"
-		     "syscall\n\t"
-		     "test %%eax, %%eax\n\t"
-		     "jnz 1f\n\t"
-		     "and $-16, %%rsp\n\t"
-		     "call *%%rbx\n"
-		     "1:"
-		     : "=a"(result)
-		     : "0"(__NR_clone3), "D"(&args), "S"(CLONE_ARGS_SIZE_VER1), "d"(0), "b"(run)
-		     : "rcx", "r10", "r11", "memory");
-	return result;
-}
+	pid_t pid;
 
-/* Start a process in run(), with the given pid if that can be had. */
-pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void))
-{
-	static pid_t next;
-	pid_t result;
-
-	if (next_pid < 0) {
-		result = clone_into(pid, flags, stack, size, run);
-		return result < 0 ? clone_into(0, flags, stack, size, run) : result;
-	}
-	next = pid;
-	RAW(write, next_pid, (long)&next, sizeof(next));
-	result = clone_into(0, flags, stack, size, run);
-	/* Keep the kernel's threads off the fixed pids that follow. */
-	next = 1;
-	RAW(write, next_pid, (long)&next, sizeof(next));
-	return result;
+	new_peer = &tasks[id];
+	if (new_peer->pid)
+		return -EEXIST;
+	new_peer->stopping = false;
+	pid = spawn(CHILD_PID + id, CLONE_VM | CLONE_FILES | flags[id], new_peer->stack,
+		    STACK_BYTES, peer_main);
+	if (pid > 0)
+		new_peer->pid = pid;
+	return pid;
 }
 
 static long make_call(const struct call *call)
 {
+	if (call->route == NEW_PEER)
+		return start_peer(call->nr);
 	if (call->route != DIRECT)
 		return uring_call(call);
 	return (call->b32 ? raw_syscall32 : raw_syscall)(call->nr, call->args);
@@ -156,28 +146,37 @@ static void set_capabilities(void)
 	RAW(capset, (long)&header, (long)data);
 }
 
+static void take_calls(struct task *task)
+{
+	for (;;) {
+		if (task->blocking)
+			RAW(read, task->go[0], (long)&byte, 1);
+		else
+			RAW(readv, task->go[0], (long)&vector, 1);
+		if (task->stopping && task == &tasks[THREAD])
+			RAW(exit, 0);
+		if (task->stopping)
+			RAW(exit_group, 0);
+		for (struct call *call = task->calls; call < task->calls + task->count; call++) {
+			if (call->forked)
+				call_in_child(call);
+			else
+				call->result = make_call(call);
+		}
+		RAW(writev, task->done[1], (long)&vector, 1);
+	}
+}
+
 static void worker_main(void)
 {
-	static char byte;
-	static struct iovec vector = { &byte, 1 };
-
 	set_capabilities();
-	for (;;) {
-		byte = 0;
-		RAW(writev, done[1], (long)&vector, 1);
-		if (blocking)
-			RAW(read, go[0], (long)&byte, 1);
-		else
-			RAW(readv, go[0], (long)&vector, 1);
-		if (stopping)
-			RAW(exit_group, 0);
-		for (int i = 0; i < call_count; i++) {
-			if (calls[i].forked)
-				call_in_child(&calls[i]);
-			else
-				calls[i].result = make_call(&calls[i]);
-		}
-	}
+	RAW(writev, worker->done[1], (long)&vector, 1);
+	take_calls(worker);
+}
+
+static void peer_main(void)
+{
+	take_calls(new_peer);
 }
 
 /* The handoff uses readv and writev, which leaves read and write to scripts. */
@@ -185,31 +184,6 @@ bool is_handoff(const char *record)
 {
 	return strstr(record, " arch=c000003e syscall=19 ") ||
 	       strstr(record, " arch=c000003e syscall=20 ");
-}
-
-static void worker_died(int signal)
-{
-	if (!stopping)
-		RAW(write, done[1], (long)"x", 1);
-}
-
-static void set_priority(pid_t pid, int priority)
-{
-	check(sched_setscheduler(pid, SCHED_FIFO, &(struct sched_param){ priority }),
-	      "real-time priority");
-}
-
-/* Before Linux 5.5, clone3() finds the arguments too long rather than the pid invalid. */
-void spawn_setup(void)
-{
-	pid_t invalid = -1;
-	struct clone_args args = { .set_tid = (uintptr_t)&invalid, .set_tid_size = 1 };
-
-	if (RAW(clone3, (long)&args, CLONE_ARGS_SIZE_VER1) != -E2BIG || access(NEXT_PID, W_OK))
-		return;
-	next_pid = private_fd(open(NEXT_PID, O_WRONLY), NEXT_PID);
-	/* Nothing else may fork in the middle of spawn(). */
-	set_priority(0, 1);
 }
 
 static void open_pipe(int ends[2])
@@ -227,8 +201,11 @@ void worker_setup(void)
 	CPU_SET(sched_getcpu(), &cpus);
 	check(sched_setaffinity(0, sizeof(cpus), &cpus), "pinning to a CPU");
 	set_priority(0, 1);
-	open_pipe(go);
-	open_pipe(done);
+	for (struct task *task = tasks; task < tasks + TASKS; task++) {
+		open_pipe(task->go);
+		open_pipe(task->done);
+		check(fcntl(task->done[0], F_SETFL, O_NONBLOCK), "pipe");
+	}
 }
 
 /* Allow each open of path through fanotify, and ask for a record of it. */
@@ -251,49 +228,128 @@ static void answer_guard(void)
 	close(event.fd);
 }
 
-static void await_worker(void)
+static bool has_ended(const struct task *task)
 {
-	struct pollfd fds[] = { { done[0], POLLIN }, { guard, POLLIN } };
-	char byte;
+	if (task == &tasks[THREAD])
+		return sched_getscheduler(task->pid) < 0;
+	return check(waitpid(task->pid, NULL, WNOHANG), "waiting for a task");
+}
 
-	while (guard >= 0 && poll(fds, 2, -1) > 0 && !fds[0].revents)
-		answer_guard();
-	check(read(done[0], &byte, 1), "waiting for the worker");
-	if (byte)
-		die("the worker died");
+/* Answer fanotify and FUSE until the task has made its calls, or ended. */
+static void await(struct task *task)
+{
+	struct pollfd fds[] = { { guard, POLLIN }, { fuse_fd, POLLIN }, { task->done[0], POLLIN } };
+	char done;
+
+	while (read(task->done[0], &done, 1) != 1) {
+		if (has_ended(task)) {
+			if (task == worker && !task->stopping)
+				die("the worker died");
+			task->pid = 0;
+			return;
+		}
+		/* An unmount closes it. */
+		fds[1].fd = fuse_fd;
+		poll(fds, ARRAY_SIZE(fds), PATIENCE_MS);
+		if (fds[0].revents)
+			answer_guard();
+		if (fds[1].revents)
+			fuse_serve(false);
+	}
+}
+
+static void hand_over(struct task *task)
+{
+	check(write(task->go[1], "", 1), "waking a task");
 }
 
 void worker_start(void)
 {
-	static char stack[STACK_BYTES];
-
-	stopping = false;
-	blocking = false;
-	/* The worker must not inherit the handler. */
-	signal(SIGCHLD, SIG_DFL);
-	worker_pid = spawn(WORKER_PID, CLONE_VM, stack, sizeof(stack), worker_main);
-	signal(SIGCHLD, worker_died);
+	worker->stopping = false;
+	worker->blocking = false;
+	worker_pid = spawn(WORKER_PID, CLONE_VM, worker->stack, STACK_BYTES, worker_main);
 	if (worker_pid < 0)
 		die("clone3: %s", strerror(-worker_pid));
+	worker->pid = worker_pid;
 	set_priority(worker_pid, 2);
-	await_worker();
+	await(worker);
+}
+
+static void run_batch(struct task *task, struct call *batch, int count, bool block)
+{
+	/* This remains the result of a call that is not made, or does not return. */
+	for (int i = 0; i < count; i++)
+		batch[i].result = task->stalled ? -EBUSY : -ESRCH;
+	if (!task->pid || task->stalled)
+		return;
+	task->calls = batch;
+	task->count = count;
+	task->blocking = block;
+	if (count && batch->stalls) {
+		task->stalled = true;
+		task->stalled_call = *batch;
+		task->calls = &task->stalled_call;
+		batch->result = -EINPROGRESS;
+		hand_over(task);
+		fuse_serve(true);
+	} else {
+		hand_over(task);
+		await(task);
+	}
+}
+
+static bool is_plain(const struct call *call)
+{
+	return call->task == WORKER && !call->stalls && call->route != NEW_PEER;
 }
 
 /* With block, the worker then waits in a read() that expectations can see. */
-void worker_run(struct call *batch, int count, bool block)
+void worker_run(struct call *calls, int count, bool block)
 {
-	calls = batch;
-	call_count = count;
-	blocking = block;
-	check(write(go[1], "", 1), "waking the worker");
-	await_worker();
+	for (int first = 0, end; first < count; first = end) {
+		end = first + 1;
+		while (end < count && is_plain(&calls[first]) && is_plain(&calls[end]))
+			end++;
+		run_batch(&tasks[calls[first].task], calls + first, end - first, false);
+	}
+	if (block)
+		run_batch(worker, NULL, 0, true);
+}
+
+bool worker_any_stalled(void)
+{
+	for (struct task *task = tasks; task < tasks + TASKS; task++)
+		if (task->stalled)
+			return true;
+	return false;
+}
+
+/* Let every stalled call finish. */
+void worker_wake(void)
+{
+	if (!worker_any_stalled())
+		return;
+	close(check(open(GATE, O_RDWR), GATE));
+	fuse_release();
+	for (struct task *task = tasks; task < tasks + TASKS; task++) {
+		if (!task->stalled)
+			continue;
+		await(task);
+		task->stalled = false;
+		log_note("result", task->stalled_call.line, task->stalled_call.result);
+	}
 }
 
 void worker_stop(void)
 {
-	stopping = true;
-	check(write(go[1], "", 1), "waking the worker");
-	check(waitpid(worker_pid, NULL, 0), "waiting for the worker");
+	worker_wake();
+	for (int id = TASKS - 1; id >= WORKER; id--) {
+		if (!tasks[id].pid)
+			continue;
+		tasks[id].stopping = true;
+		hand_over(&tasks[id]);
+		await(&tasks[id]);
+	}
 	uring_forget();
 	if (guard >= 0)
 		close(guard);

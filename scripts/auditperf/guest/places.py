@@ -31,7 +31,9 @@ _CACHED = "attr_timeout=9999,entry_timeout=9999"
 _MOUNT_FUSE = f"mkdir {FUSE} /served && bindfs -s -o {_CACHED} /served {FUSE} || exit\n"
 
 
-def _image() -> Path:
+def ext4_image() -> Path:
+    """An empty file system."""
+
     def fill(directory: Path) -> None:
         options = ["-q", "-t", "ext4", "-b", "4096", "-I", "256", "-N", "4096"]
         options += ["-E", "lazy_itable_init=0,lazy_journal_init=0", "-O", "^metadata_csum_seed"]
@@ -49,7 +51,7 @@ def staged(kernel: Kernel, job: Job) -> Job:
     return replace(
         job,
         script=script + _PRODUCTION + _MOUNT_FUSE * fuse + job.script,
-        files={"/policy": selinux.policy(_LABELS), "/ext4.image": _image(), **job.files},
+        files={"/policy": selinux.policy(_LABELS), "/ext4.image": ext4_image(), **job.files},
         programs=[*job.programs, *([programs.find("bindfs")] if fuse else [])],
         # With one CPU the kernel would take the lock prefixes out of its code.
         cmdline=["noreplace-smp", *job.cmdline],

@@ -9,7 +9,7 @@ from pathlib import Path
 from auditperf.build.kernel import Kernel
 from auditperf.core import proc
 from auditperf.core.errors import Error
-from auditperf.guest import programs, selinux
+from auditperf.guest import places, programs, selinux
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.qemu import Qemu
 from auditperf.verify import cases, transcript
@@ -25,9 +25,9 @@ echo 32768 >/proc/sys/kernel/pid_max || exit
 # Some distributions turn io_uring off.
 [ ! -e /proc/sys/kernel/io_uring_disabled ] || echo 0 >/proc/sys/kernel/io_uring_disabled
 {selinux.LOAD_POLICY}"""
-_SCRIPT = (
-    "audit_records --disposable --slow --policy /policy --transcript /out/transcript /script\n"
-)
+_OPTIONS = "--disposable --slow --policy /policy --transcript /out/transcript"
+# With no loop device, the cases that need ext4 skip.
+_LOOP = "losetup /dev/loop0 /ext4.image 2>/dev/null\n"
 
 
 @memoize
@@ -36,10 +36,10 @@ def program() -> Path:
     return programs.compile_c("audit_records", sorted(SELFTEST.glob("*.[ch]")), ["-static"])
 
 
-def helper(main: Path, *more: str) -> Path:
+def helper(main: Path, *more: str, own: Sequence[Path] = ()) -> Path:
     """A guest program that takes its rules and netlink, and `more`, from the kselftest."""
     shared = ("records.h", "netlink.c", "rule.c", "names.c", "util.c", *more)
-    files = [main, *(SELFTEST / name for name in shared)]
+    files = [main, *own, *(SELFTEST / name for name in shared)]
     return programs.compile_c(f"audit_{main.stem}", files, [f"-I{SELFTEST}"])
 
 
@@ -58,8 +58,12 @@ def job(kernel: Kernel, batch: Sequence[Case]) -> Job:
     }
     if (module := kernel.path / "audit_benchmark.ko").exists():
         files["/audit_benchmark.ko"] = module
+    script, options = PREPARE, _OPTIONS
+    if any("ext4" in line.split() for case in batch for line in case.lines):
+        files["/ext4.image"] = places.ext4_image()
+        script, options = script + _LOOP, f"{options} --ext4 /dev/loop0"
     # A failed expectation is a result. Any other failure writes to stderr.
-    script = f"{PREPARE}{_SCRIPT}! test -s /out/stderr\n"
+    script += f"audit_records {options} /script\n! test -s /out/stderr\n"
     return Job(script, files, [program()], CMDLINE, memory_mb=512, timeout=900)
 
 

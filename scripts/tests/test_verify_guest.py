@@ -172,6 +172,23 @@ def test_a_wrong_change_is_caught(name, part):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
+    ("name", "differing"),
+    [
+        ("cwd-at-exit", "34a 34b 34c 34d 35a 35b 35c 35d 35e 35f 35g 37a 37b 37c 37d 41a 41b"),
+        ("borrow-survives-pivot", "34c 35f"),
+        ("stale-no-capabilities", "39a 39b 39e"),
+    ],
+)
+def test_a_wrong_name_fails_each_scenario_that_is_about_it(name, differing):
+    step = series.step("5.10", str(WRONG / name))
+    wrong = builds.build(sources.get("5.10"), step, kconfig.VERIFY)
+    batch = [case for case in cases.scenarios() if not cases.is_slow(case)]
+    seen = zip(batch, runner.run(wrong, batch, keep=True).transcripts, strict=True)
+    assert {case.title.split()[0] for case, one in seen if one.failed} == set(differing.split())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
     ("name", "cause"),
     [
         ("blind-during-changes", r"recorded \d+ of \d+ calls"),

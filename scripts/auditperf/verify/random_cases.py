@@ -2,7 +2,7 @@
 
 from random import Random
 
-from auditperf.verify import random_calls
+from auditperf.verify import random_calls, random_moves
 from auditperf.verify.cases import Case
 from auditperf.verify.random_rules import FILES, Rules
 
@@ -11,6 +11,8 @@ SEEDS_PER_BOOT = 400
 # The kernel never counts down for a rule that it removes itself, so after the first such removal
 # it never again behaves as with no rules. Each boot begins with seeds that cause none.
 _CALM_SEEDS = 40
+_MOVING = 0.3
+"""The share of seeds whose last rule set also sees directories and capabilities change."""
 _DEEP = 34
 """More nested directory rules than one block of a context's tree references holds."""
 
@@ -111,7 +113,8 @@ def case(seed: int) -> Case:
         shapes = (rules.small, rules.large, rules.churn, rules.deep)
         rng.choices(shapes, (990, 5, 3, 2))[0]()
         lines += (*rules.lines, "-D")
-    return Case(f"seed {seed}", tuple(lines[:-1]))
+    moves = random_moves.lines(rng) if rng.random() < _MOVING else []
+    return Case(f"seed {seed}", (*lines[:-1], *moves))
 
 
 def boots(seeds: range) -> list[range]:

@@ -302,6 +302,25 @@ def test_random_rules_use_everything_that_a_rule_can_hold():
     assert most > 128
 
 
+def test_random_calls_make_each_change_while_another_call_waits():
+    during, between = set(), set()
+    for seed in range(400):
+        waiting = set()
+        for words in map(str.split, random_cases.case(seed).lines):
+            task = words.pop(0) if words[0] in ("thread", "sharer", "other") else "worker"
+            if words == ["wake"]:
+                waiting.clear()
+            elif not cases.is_rule(" ".join(words)):
+                assert task not in waiting, seed
+                (during if waiting else between).add(words[0])
+            if "stall" in words:
+                waiting.add(task)
+        assert not waiting, seed
+    assert during >= {"chdir", "fchdir", "chroot", "pivot_root", "setns", "unshare", "exit"}
+    assert during >= {"rmdir", "umount2"}
+    assert between >= {"setxattr", "removexattr", "attach", "serve"}
+
+
 def test_shrinking_keeps_only_the_lines_fields_and_syscalls_that_matter():
     noise = random_cases.case(3).lines
     rule = "-A never,exit -F uid=77 -F arch!=b32 -F key=x -S open,swapoff,stat"
@@ -338,14 +357,18 @@ def test_a_rule_file_is_exercised_among_the_fixtures_files():
         ({"recorded_tree": 8}, "", "key tree recorded 8 of 9"),
         ({"recorded_tree": 10}, "", "recorded 10 of 9"),
         ({"unwanted": 1}, "", "no rule in force"),
+        ({"cwd_wrong": 1}, "", "a directory that they were not in"),
+        ({"cwd_right": 8}, "", "9 calls with a name had 8 CWD records"),
+        ({"root_changes": 0}, "", "root_changes is 0"),
         ({}, "unreferenced object 0xffff", "1 leaked"),
         ({"failed_allocations": 0}, "", "too short"),
         ({"rule_changes": 8}, "", "not 9 calls under 9 changes"),
-        ({"made_tree": 8, "recorded_tree": 8}, "", "not 9 calls under 9 changes"),
+        ({"made_tree": 8, "recorded_tree": 8, "cwd_right": 8}, "", "not 9 calls under 9 changes"),
     ],
 )
 def test_stress_is_judged(change, leaks, cause):
-    counts = dict.fromkeys((*stress.ACTIVITIES, "made_tree", "recorded_tree"), 9) | {"unwanted": 0}
+    counts = dict.fromkeys((*stress.ACTIVITIES, "made_tree", "recorded_tree", "cwd_right"), 9)
+    counts |= {"unwanted": 0, "cwd_wrong": 0}
     verdict = stress.judge(counts | change, leaks, stress.Load("stress", 9, 9, checked=True))
     assert cause in verdict if cause else verdict is None
 

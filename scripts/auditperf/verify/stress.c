@@ -2,9 +2,10 @@
 /*
  * In a guest: change the rules in every way at once, with failing allocations,
  * while other tasks make calls under rules that stay. Each of those calls must
- * be recorded once, with its key. Prints "name count" lines.
+ * be recorded once, with its key, and in a directory that it was in (see
+ * stress_moves.c). Prints "name count" lines.
  */
-#include "records.h"
+#include "stress_moves.h"
 
 #include <stdarg.h>
 #include <sys/file.h>
@@ -12,7 +13,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#define CALLERS		2
 #define SLOTS		200
 #define LABELLED	100
 /* kmemleak's own allocations count too. */
@@ -21,6 +21,7 @@
 /* The changers keep in step with the callers. These are in rule changes. */
 #define REMOVAL_EVERY	25
 #define RELOAD_EVERY	50
+#define MOVE_EVERY	8
 #define NAP_US		20000
 #define END_MARKER	"stress: end"
 
@@ -162,22 +163,32 @@ static void must(int err, const char *what)
 		die("%s: %s", what, strerror(-err));
 }
 
+static bool await_move(long moves)
+{
+	pace(moves * MOVE_EVERY);
+	return running();
+}
+
+static int caller_number;
+
 static void caller(void)
 {
 	char byte;
 
+	moves_start(caller_number, await_move);
 	while (running()) {
-		syscall(SYS_getpid, 0);
-		syscall(SYS_getppid, 0);
-		syscall(SYS_chmod, "tree", 0755);
-		syscall(SYS_access, "watched", F_OK);
-		syscall(SYS_readlink, "missing", &byte, 1);
+		syscall(SYS_getpid, 0, 0, 0, 0L);
+		syscall(SYS_getppid, 0, 0, 0, 0L);
+		syscall(SYS_chmod, "/tree", 0755, 0, moves_mark());
+		syscall(SYS_access, "/watched", F_OK, 0, moves_mark());
+		syscall(SYS_readlink, "/missing", &byte, 1, moves_mark());
 		for (int key = PLAIN; key <= FAILED; key++)
 			count(&shared->made[key]);
 		syscall(SYS_getpid, QUIET);
 		if (rand() % 8 == 0)
-			syscall(SYS_access, "tree/missing", F_OK);
+			syscall(SYS_access, "/tree/missing", F_OK);
 	}
+	moves_finish();
 }
 
 /* The callers spend their time logging. This is nearly always inside the filter, preempted. */
@@ -206,7 +217,7 @@ static void unload(int slot)
 static void fresh_rule(void)
 {
 	must(change(false, "-A always,exit -S getuid -F key=fresh"), "adding a rule");
-	syscall(SYS_getuid, 0);
+	syscall(SYS_getuid, 0, 0, 0, 0L);
 	count(&shared->made[FRESH]);
 	must(change(false, "-d always,exit -S getuid -F key=fresh"), "deleting a rule");
 	syscall(SYS_getuid, QUIET);
@@ -341,15 +352,16 @@ static void await_enough(void)
 	sleep(seconds);
 	while (!shared->cycles || shared->removals < FEWEST_TURNS ||
 	       shared->reloads < FEWEST_TURNS || calls_made() < fewest_calls ||
-	       shared->changes < fewest_changes) {
+	       shared->changes < fewest_changes || !moves_enough()) {
 		if (waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT) || ended.si_pid)
 			return;
 		sleep(1);
 	}
 }
 
-/* Leaves one record for each call, of up to six. */
-static const char exclusion[] = "never,exclude -F msgtype!=SYSCALL -F msgtype!=USER";
+/* Leaves one or two records for each call, of up to six. */
+static const char exclusion[] =
+	"never,exclude -F msgtype!=SYSCALL -F msgtype!=CWD -F msgtype!=USER";
 static bool brief;
 
 static void director(void)
@@ -362,7 +374,7 @@ static void director(void)
 		must(change(false, "-a %s", exclusion), exclusion);
 	for (size_t i = 0; i < ARRAY_SIZE(lasting); i++)
 		must(change(false, "-a %s", lasting[i]), lasting[i]);
-	for (int i = 0; i < CALLERS; i++)
+	for (caller_number = 0; caller_number < CALLERS; caller_number++)
 		start(caller);
 	start(walker);
 	start(churner);
@@ -408,8 +420,11 @@ static long collect(int records, long recorded[KEYS])
 		message.text[size - NLMSG_HDRLEN] = '\0';
 		if (message.header.nlmsg_type == AUDIT_USER && strstr(message.text, END_MARKER))
 			return unwanted;
+		if (message.header.nlmsg_type == AUDIT_CWD)
+			moves_see_cwd(message.text);
 		if (message.header.nlmsg_type != AUDIT_SYSCALL)
 			continue;
+		moves_see_syscall(message.text);
 		unwanted += strstr(message.text, " a0=bad ") || strstr(message.text, "\"passing\"");
 		key = strstr(message.text, " key=\"");
 		for (int i = 0; key && i < KEYS; i++)
@@ -442,6 +457,7 @@ int main(int argc, char **argv)
 	check(chdir(ROOT), ROOT);
 	check(mkdir("tree", 0755), "tree");
 	check(mknod("watched", S_IFREG | 0644, 0), "watched");
+	moves_setup();
 	must(audit_set(audit_open(), status), "enabling audit");
 	records = audit_become_daemon();
 	start(finisher);
@@ -457,5 +473,6 @@ int main(int argc, char **argv)
 	       unwanted, shared->changes, shared->removals, shared->reloads);
 	printf("failed_allocations %ld\nrules_dropped_by_reload %ld\n", shared->injected,
 	       shared->dropped);
+	moves_print();
 	return 0;
 }

@@ -30,7 +30,12 @@ sleep 5
 echo scan >/sys/kernel/debug/kmemleak || exit
 cat /sys/kernel/debug/kmemleak >/out/leaks
 """
-ACTIVITIES = ("rule_changes", "directories_removed", "policy_reloads", "failed_allocations")
+ACTIVITIES = (
+    *("rule_changes", "directories_removed", "policy_reloads", "failed_allocations"),
+    *("directory_changes", "root_changes"),
+)
+# The keys of the calls that have a name, and so a CWD record.
+_NAMED = ("tree", "watch", "failed")
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,8 @@ class Stress:
 
 
 def program() -> Path:
-    return runner.helper(Path(__file__).with_name("stress.c"))
+    here = Path(__file__).parent
+    return runner.helper(here / "stress.c", own=sorted(here.glob("stress_moves.[ch]")))
 
 
 def calls(counts: dict[str, int]) -> int:
@@ -70,6 +76,11 @@ def judge(counts: dict[str, int], leaks: str, load: Load = CHECKED) -> str | Non
             return f"the rule with key {key} recorded {recorded} of {made} calls"
     if counts["unwanted"]:
         return f"{counts['unwanted']} calls were recorded that no rule in force asks for"
+    if counts["cwd_wrong"]:
+        return f"{counts['cwd_wrong']} calls were recorded in a directory that they were not in"
+    named = sum(counts[f"made_{key}"] for key in keys if key in _NAMED)
+    if counts["cwd_right"] != named:
+        return f"{named} calls with a name had {counts['cwd_right']} CWD records"
     if leaks:
         return f"kmemleak found {leaks.count('unreferenced object')} leaked objects"
     if idle := [name for name in (*ACTIVITIES, *(f"made_{k}" for k in keys)) if not counts[name]]:

@@ -78,6 +78,8 @@ try() {
 	echo "status $?" >>/out/$name
 	state >/out/$name.after
 }
+# The wait for the worker below needs its fixed pid.
+echo 32768 >/proc/sys/kernel/pid_max
 auditctl -b 77 -r 9 -f 0 >/dev/null
 try free audit_records /scenarios
 try wrong audit_records /wrong

@@ -161,13 +161,16 @@ static void answer(const struct request *request)
 	}
 }
 
-/* Answer all that waits. With hold, keep one read of an xattr for fuse_release(). */
-void fuse_serve(bool hold)
+/*
+ * Answer all that waits. With hold, keep one read of an xattr for fuse_release().
+ * Returns whether one is kept.
+ */
+bool fuse_serve(bool hold)
 {
 	static struct request request;
 
 	if (fuse_fd < 0)
-		return;
+		return false;
 	while (read(fuse_fd, &request, sizeof(request)) > 0) {
 		if (hold && !holding && request.header.opcode == FUSE_GETXATTR) {
 			held = request;
@@ -179,6 +182,7 @@ void fuse_serve(bool hold)
 	/* It has been unmounted. */
 	if (errno == ENODEV)
 		fuse_stop();
+	return holding;
 }
 
 void fuse_release(void)

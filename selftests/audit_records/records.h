@@ -155,7 +155,7 @@ extern int fuse_fd;
 
 int fuse_mount(const char *path);
 void fuse_set_capabilities(long permitted);
-void fuse_serve(bool hold);
+bool fuse_serve(bool hold);
 void fuse_release(void);
 void fuse_stop(void);
 

@@ -258,6 +258,17 @@ static void await(struct task *task)
 	}
 }
 
+/* A task has stalled by the time that the daemon runs, but io_uring's threads may lag. */
+static void await_stall(struct task *task)
+{
+	struct pollfd fds[] = { { fuse_fd, POLLIN }, { task->done[0], POLLIN } };
+	enum route route = task->stalled_call.route;
+	bool lags = route == URING_ASYNC || route == URING_SQPOLL;
+
+	while (!fuse_serve(true) && lags && fuse_fd >= 0 && !fds[1].revents)
+		poll(fds, ARRAY_SIZE(fds), -1);
+}
+
 static void hand_over(struct task *task)
 {
 	check(write(task->go[1], "", 1), "waking a task");
@@ -291,7 +302,7 @@ static void run_batch(struct task *task, struct call *batch, int count, bool blo
 		task->calls = &task->stalled_call;
 		batch->result = -EINPROGRESS;
 		hand_over(task);
-		fuse_serve(true);
+		await_stall(task);
 	} else {
 		hand_over(task);
 		await(task);

@@ -22,6 +22,11 @@ _MOVES = (
     *[f'{_BIND};pivot_root "/new" "/new/old"'] * 3,
     *(f'{_BIND};chroot "/new"', 'umount2 "/old" 0', 'umount2 "/old" MNT_DETACH'),
 )
+_STALL = 'stall openat 3 "gate" O_RDONLY'
+_STALL_IN_RING = (
+    "with io_uring_audit -A always,io_uring -S openat;"
+    'with io_uring_audit stall async openat 3 "fs/f" O_PATH'
+)
 _GIVE = 'setxattr "{F}" "security.capability" [0x2000001,0x2000] 20'
 _CAPABILITIES = (
     *[_GIVE] * 4,
@@ -64,10 +69,8 @@ class _Walk:
         for _ in range(rng.choice((1, 1, 2))):
             if len(self.free) > 1:
                 task = self.free.pop(rng.randrange(len(self.free)))
-                self.call('stall openat 3 "gate" O_RDONLY', task)
-                if not task and rng.random() < 0.2:
-                    ring = self.lines.pop().replace("stall", "with io_uring_audit stall async")
-                    self.lines += ("-A always,io_uring -S openat", ring)
+                ring = not task and self.attached == "fuse"
+                self.call(_STALL_IN_RING if ring else _STALL, task)
             for _ in range(rng.randint(1, 2)):
                 self.move()
         ended = [task for task in self.free if task and rng.random() < 0.2]

@@ -3,7 +3,7 @@
 # start auditd, and run /opt/auditperf/command.
 set -e
 tools=/opt/auditperf
-mkdir -p "$tools/busybox" /dev/pts /dev/shm /var/log/audit /var/tmp /test
+mkdir -p "$tools/busybox" /dev/pts /dev/shm /var/log/audit /var/tmp /test /lib /lib64
 cp /bin/busybox "$tools/busybox"
 "$tools/busybox/busybox" --install -s "$tools/busybox"
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The calls that can be measured. */
 #define _GNU_SOURCE
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -178,7 +179,7 @@ static bool loop_fork(unsigned int count)
 
 static pid_t spawn(void)
 {
-	static char *argv[] = { PROGRAM, NULL };
+	static char *argv[2] = { PROGRAM, NULL };
 	pid_t child = vfork();
 
 	if (!child) {
@@ -215,7 +216,7 @@ static const struct call calls[] = {
 	  .spawns = true },
 };
 
-_Static_assert(ARRAY_SIZE(calls) <= MAX_CALLS, "MAX_CALLS is too small");
+static_assert(ARRAY_SIZE(calls) <= MAX_CALLS, "MAX_CALLS is too small");
 
 const struct call *find_call(const char *name)
 {

@@ -1,12 +1,12 @@
 """Hosts that are not like ours: their zone, locale, umask, compiler, libraries and QEMU."""
 
-import contextlib
 import os
 import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,7 +15,6 @@ from auditperf.core import cache, hostcheck, proc
 from auditperf.core.errors import Error
 from auditperf.guest import programs, qemu
 from auditperf.guest.job import Job
-from auditperf.guest.machine import Machine
 from auditperf.guest.qemu import Qemu
 from auditperf.measure import plugin
 from test_core_build import tree  # noqa: F401
@@ -156,16 +155,9 @@ def test_the_plugin_speaks_the_interface_of_qemu_11(install, tmp_path):
     assert (tmp_path / "windows").read_text() == "[[14,1,0,0,0,0,0,0]]\n"
 
 
-@pytest.mark.parametrize(("console", "boots"), [("APIC timer disabled", 2), ("Oops", 1)])
-def test_a_guest_that_lost_its_timer_boots_again(tmp_path, monkeypatch, console, boots):
-    def run(self, kernel, job):
-        booted.append(job)
-        if len(booted) == 1:
-            raise Error("stopped early", tmp_path / "console.log")
+def test_only_parallel_emulated_cpus_go_without_their_timers():
+    def has_timer(mode, cpus):
+        words = Qemu(mode).command(SimpleNamespace(image="image"), Job("", cpus=cpus))
+        return "nolapic_timer" not in words[words.index("-append") + 1]
 
-    booted = []
-    (tmp_path / "console.log").write_text(console)
-    monkeypatch.setattr(Machine, "run", run)
-    with contextlib.suppress(Error):
-        Qemu().run(None, Job("work", cpus=2))
-    assert len(booted) == boots
+    assert [has_timer("tcg", 2), has_timer("tcg", 1), has_timer("kvm", 2)] == [False, True, True]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
 from typing import Literal
@@ -10,7 +10,7 @@ from typing import Literal
 from auditperf.build.kernel import Kernel
 from auditperf.core import hostcheck, proc, ui
 from auditperf.core.errors import Error
-from auditperf.guest.job import Job, Outcome
+from auditperf.guest.job import Job
 from auditperf.guest.machine import CMDLINE, LINE_FD, Machine
 
 # QEMU's default CPU, plus x86-64-v3. Guests run this machine's C library, which on EL 9 and 10
@@ -41,11 +41,9 @@ _CMDLINES = {
 }
 _KVM_TRIAL_SECONDS = 15
 _ARCHIVE = "out.tar"
-# A kernel checks its APIC timer against the PIT as it boots, and on a busy host may give it up.
-# Its second CPU then has no tick of its own, and can hang.
-_NO_TIMER = "APIC timer disabled"
-_GIVE_UP = f"if dmesg | grep -q '{_NO_TIMER}'; then reboot -f; fi\n"
-_TRIES = 12
+# A kernel checks its APIC timer against the PIT as it boots. On a busy host that fails, and a guest
+# with parallel CPUs has then hung. Without the timer from the start, all tick from the PIT.
+_PARALLEL = ["nolapic_timer"]
 # /out is in memory, and leaves as an archive through a serial port, which every QEMU has.
 _SCRIPT = """\
 mount_out() { mount -t tmpfs -o size=90% out /out; }
@@ -88,6 +86,7 @@ class Qemu(Machine):
 
     def command(self, kernel: Kernel, job: Job) -> list[str]:
         cmdline = ["console=ttyS0", "reboot=t", *CMDLINE, *_CMDLINES[self.mode], *job.cmdline]
+        cmdline += _PARALLEL * (self.mode == "tcg" and job.cpus > 1)
         return [
             *(program(), "-nodefaults", "-no-user-config", "-no-reboot"),
             *_ACCELERATORS[self.mode],
@@ -100,15 +99,6 @@ class Qemu(Machine):
             *port(1, f"file,path={_ARCHIVE}"),
             *self.arguments,
         ]
-
-    def run(self, kernel: Kernel, job: Job) -> Outcome:
-        for _ in range(_TRIES if job.cpus > 1 and self.mode == "tcg" else 0):
-            try:
-                return super().run(kernel, replace(job, script=_GIVE_UP + job.script))
-            except Error as failure:
-                if not (failure.log and _NO_TIMER in failure.log.read_text(errors="replace")):
-                    raise
-        return super().run(kernel, job)
 
     def line(self, fd: int) -> tuple[list[str], str]:
         wait = 'until [ -c "$(echo /dev/vport*p2)" ]; do sleep 0.01; done'

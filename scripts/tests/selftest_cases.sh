@@ -83,7 +83,7 @@ measuring() {
 	try nested audit_bench --exec audit_bench --live --iterations 100 --json /out/nested.json
 	try no-command audit_bench --exec /no/such/command
 	try bad-number quick --iterations -1
-	try bad-syscall quick --syscall fork
+	try bad-syscall quick --syscall nosuch
 	try bad-cpu quick --cpu 99
 	try elsewhere quick --syscall stat --directory /var/log --json /out/elsewhere.json
 	ls /var/log >/out/elsewhere.left

@@ -10,7 +10,7 @@ from argparse import Namespace
 import pytest
 
 from auditperf import cli, given, rulefile
-from auditperf.build import kernel
+from auditperf.build import kconfig, kernel
 from auditperf.core.errors import Error
 from auditperf.guest import loader
 from auditperf.guest.job import Job
@@ -205,7 +205,7 @@ def test_explain_counts_what_a_wrong_guess_would_change(write, capsys):
 
 @pytest.mark.guest
 def test_a_real_listing_loads_as_the_rules_that_it_came_from(write):
-    stock = kernel.build(sources.get("7.3"), series.BASELINE, ICOUNT.profile)
+    stock = kernel.build(sources.get("7.3"), series.BASELINE, kconfig.BENCH)
 
     def listed(rules):
         outcome = ICOUNT.machine.cached(stock, loader.equip(Job(loader.LOAD), rules))

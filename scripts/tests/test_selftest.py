@@ -139,7 +139,7 @@ def test_time_load(counted):
     ("name", "status", "cause"),
     [
         ("bad-number", USAGE, "--iterations takes a number"),
-        ("bad-syscall", USAGE, "not 'fork'"),
+        ("bad-syscall", USAGE, "not 'nosuch'"),
         ("bad-cpu", FAIL, "cannot run on CPU 99"),
         ("bad-json", FAIL, "cannot write /no/such/file"),
     ],

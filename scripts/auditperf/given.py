@@ -12,7 +12,7 @@ from auditperf.core import cache, hostcheck, ui
 from auditperf.core.errors import Error
 from auditperf.measure import profile
 from auditperf.measure.lineup import Lineup
-from auditperf.measure.setting import DEFAULT_BOOTS, Setting
+from auditperf.measure.setting import Setting
 from auditperf.options import Unchosen
 from auditperf.rulefile import RuleSet, guesses, host, reader, silence
 from auditperf.samples import geometry
@@ -41,7 +41,8 @@ def kernel(args: Arguments, step: str, kind: str, *, refresh: bool = False) -> K
 
 
 def setting(args: Arguments, lineup: Lineup, kind: str, command: str) -> Setting:
-    boots, fresh = getattr(args, "boots", None) or DEFAULT_BOOTS, getattr(args, "fresh", False)
+    boots = (args.boots or args.usual_boots) if "boots" in args else 1
+    fresh = getattr(args, "fresh", False)
     return Setting(builder(args), lineup, kconfig.PROFILES[kind], boots, fresh, command)
 
 

@@ -112,6 +112,7 @@ def add_loginuid(parser: Parser, text: str = "the measured task's login uid") ->
 def add_boots(parser: Parser, default: int = DEFAULT_BOOTS) -> None:
     text = f"timed boots for each step (default: {default})"
     parser.add_argument("--boots", type=positive, metavar="N", help=text)
+    parser.set_defaults(usual_boots=default)
 
 
 def add_out(parser: Parser, default: str = "in the cache") -> None:

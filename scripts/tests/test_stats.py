@@ -3,7 +3,7 @@ import random
 import pytest
 import scipy.stats
 
-from auditperf.report import stats
+from auditperf.report import comparison, stats
 
 
 def test_summary():
@@ -50,3 +50,11 @@ def test_counts_need_no_interval_unless_they_disagree():
     assert stats.change([1000], [750], exact=True).text(0) == "-250 (-25.0%)"
     assert stats.change([1000], [1000], exact=True).text(0) == "no change"
     assert not stats.change([1000, 1010], [750], exact=True).exact
+
+
+def test_rounds_cancel_what_they_share_and_have_the_sign_tests_interval():
+    before = [1000 * n for n in range(10)]
+    boots = {"baseline": before, "a/1": [value + n for n, value in enumerate(before)]}
+    change = comparison.compare(boots, "baseline", rounds=True)["a/1"].against_previous
+    assert (change.delta, change.interval) == (4.5, (1, 8))
+    assert not comparison.compare(boots, "baseline")["a/1"].against_previous.measurable

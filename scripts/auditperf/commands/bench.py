@@ -26,6 +26,8 @@ from auditperf.samples.records import STUDY_RULES
 from auditperf.source import series
 
 _EACH_UP_TO = 3
+# Where the rules land moves a boot by about 3%, and the control has to come within 1.5%.
+_BOOTS = 60
 # These measure rule files, on the production profile unless told otherwise.
 _OF_FILES = ("rulesets", "calls")
 # For each option that only some suites take: those suites, and whether they take several values.
@@ -61,7 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     many("--syscall", choices=CALLS, help="default: getpid; for rulesets and calls, all")
     options.add_loginuid(parser)
     many("--method", choices=methods.METHODS, help="default: all that work here")
-    options.add_boots(parser)
+    options.add_boots(parser, _BOOTS)
     parser.add_argument(
         "--fresh", action="store_true", help="reuse no count, and resume no interrupted timings"
     )

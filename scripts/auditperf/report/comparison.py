@@ -9,6 +9,8 @@ from auditperf.samples.records import NO_CONTEXT, ZERO_RULES, previous
 
 COLUMNS = ("min", "mean", "median", "max", "n")
 CHANGES = ("vs baseline", "vs previous")
+PAIRED_FROM = 10
+"""With fewer rounds, the interval of their differences is their whole range, or nearly."""
 STEADY = 0.015
 """The control's whole interval must lie within this share of the baseline."""
 
@@ -37,12 +39,20 @@ class Row:
 
 
 def compare(
-    boots: Mapping[str, Sequence[float]], baseline: str, *, exact: bool = False
+    boots: Mapping[str, Sequence[float]],
+    baseline: str,
+    *,
+    exact: bool = False,
+    rounds: bool = False,
 ) -> dict[str, Row]:
+    """`rounds` says that the boots at one index were taken together."""
+
     def change(before: str | None, after: str) -> Change | None:
         if before in (None, after) or after in (NO_CONTEXT, ZERO_RULES):
             return None
         old, new = boots.get(before or ""), boots[after]
+        if rounds and old and len(old) == len(new) >= PAIRED_FROM:
+            return stats.paired(old, new)
         return stats.change(old, new, exact=exact) if old and new else None
 
     return {

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache as memoize
+from itertools import accumulate
 
 CONFIDENCE = 0.95
 # Above this many pairs the exact rank distribution is slow, and the normal one as good.
@@ -68,6 +69,15 @@ def change(before: Sequence[float], after: Sequence[float], *, exact: bool = Fal
     tail = _tail(len(before), len(after))
     interval = (differences[tail - 1], differences[-tail]) if tail else None
     return Change(delta, reference, interval)
+
+
+def paired(before: Sequence[float], after: Sequence[float]) -> Change:
+    """The median difference of samples that were taken in pairs, with the sign test's interval."""
+    differences = sorted(new - old for old, new in zip(before, after, strict=True))
+    n, alpha = len(differences), (1 - CONFIDENCE) / 2
+    tail = sum(ways <= alpha * 2**n for ways in accumulate(math.comb(n, k) for k in range(n)))
+    interval = (differences[tail - 1], differences[-tail]) if tail else None
+    return Change(statistics.median(differences), statistics.median(before), interval)
 
 
 @memoize

@@ -34,7 +34,7 @@ def rows(result: Result, method: str) -> dict[str, Row]:
         boots[name] = _values(result, method, name, subject(result).case)
     if empty := [name for name, values in boots.items() if not values]:
         raise Incomplete(f"it has no {method} figure for {empty[0]}")
-    return comparison.compare(boots, BASELINE, exact=exact)
+    return comparison.compare(boots, BASELINE, exact=exact, rounds=not exact)
 
 
 def added(result: Result, method: str, row: Row) -> float:
@@ -81,7 +81,7 @@ def tables(result: Result) -> list[Table]:
     )
     if result.select(step=CONTROL):
         notes.append(
-            f"A timed change is the Hodges-Lehmann shift with its {stats.CONFIDENCE:.0%} interval. "
+            f"A timed change is a median of differences, with its {stats.CONFIDENCE:.0%} interval. "
             f'"{CONTROL}" is the control: the same kernel, booted as if it were another.'
         )
     notes += [f"{step.name}: {_patches(step, result)}" for step in result.steps[1:]]

@@ -81,7 +81,7 @@ def cold(run: Run) -> list[Table]:
     timed, modelled = [], []
     for kb in run.distinct("working_set_kb"):
         boots = {step: run.boots(step=step, working_set_kb=kb) for step in run.distinct("step")}
-        for step, row in comparison.compare(boots, BASELINE).items():
+        for step, row in comparison.compare(boots, BASELINE, rounds=True).items():
             timed.append([labels.size(kb), step, *row.figures(0), row.changes(0)[0]])
     for kb in MODELLED_KB:
         modelled += _losses(kb, [losses.modelled(run, s, kb, _MODELLED_RATES) for s in run.audited])

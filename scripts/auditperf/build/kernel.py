@@ -226,10 +226,15 @@ class Builder:
     source: Source
     compiler: str = "gcc"
     config: Path | None = None
+    shares: bool = False
+    """Whether the guest is to mount this machine's /usr."""
 
     def profile(self, kind: Profile) -> Profile:
         # An x86 config does not describe UML.
         config = None if kind.arch == "um" else self.config
+        # Only that needs 9p, which does not compile in EL 9's tree.
+        if self.source.from_user and not self.shares:
+            kind = replace(kind, settings=f"{kind.settings}\n# CONFIG_9P_FS is not set")
         return replace(kind, compiler=self.compiler, user_config=config)
 
     def build(self, step: Step, kind: Profile) -> Kernel:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from auditperf import given, options
+from auditperf.build import kconfig
 from auditperf.core.errors import Error
 from auditperf.guest import loader
 from auditperf.guest.qemu import Qemu
@@ -44,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         raise Error(f"--login needs a uid from 0 to {options.UNSET_UID - 1}")
     if args.out and args.out.exists() and (args.out.is_file() or any(args.out.iterdir())):
         raise Error(f"{args.out} is in the way; --out needs a new or empty directory")
-    series.step(args.base, args.step)
+    step = series.step(args.base, args.step)
     rules = given.rules(args.rules, args) if args.rules else None
     wanted = request.request(args.command, args.dir)
     if wanted.interactive and not sys.stdin.isatty():
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
 
-    built = given.kernel(args, args.step, args.profile)
+    built = replace(given.builder(args), shares=True).build(step, kconfig.PROFILES[args.profile])
     job = request.job(
         built, wanted, rules, enforcing=args.selinux, login=args.login, bash=args.bash
     )

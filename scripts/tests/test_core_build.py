@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from auditperf.build import kconfig
+from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck
 from auditperf.source import sources
 from tiny_kernel import (

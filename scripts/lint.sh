@@ -20,3 +20,6 @@ for series in tuning index; do
 	python -P -m auditperf check --base 5.10 --series "$series"
 	python -P -m auditperf check --base 7.3 --series "$series" --quick
 done
+for base in 6.12 7.3; do
+	python -P -m auditperf check --base "$base" --series all --quick
+done

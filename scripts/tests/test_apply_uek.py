@@ -13,6 +13,7 @@ from auditperf.trees.git import copy_files
 from tiny_kernel import auditperf, substitute
 
 pytestmark = pytest.mark.guest
+OURS = [(b, n) for b in sources.bases() for n in series.names(b) if not n.startswith("peer-")]
 
 
 def extract(base, tree):
@@ -26,8 +27,7 @@ def unlike(one, other):
     return sorted(line for line in lines if line[0] in "+-" and line[1:].strip())
 
 
-@pytest.mark.parametrize("name", ["tuning", "index"])
-@pytest.mark.parametrize("base", sources.bases())
+@pytest.mark.parametrize(("base", "name"), OURS)
 def test_each_series_applies_and_compiles_on_each_base(base, name):
     source = sources.get(base)
     planned = plan.best(source.path, name, fuzz=0)

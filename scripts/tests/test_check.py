@@ -1,5 +1,6 @@
 import pytest
 
+from auditperf.core.errors import Error
 from auditperf.source import series, sources
 from auditperf.trees import checking, compiling, editing, patchcheck, portability
 from auditperf.trees.git import Repository
@@ -59,6 +60,10 @@ def test_every_series_round_trips(base, tmp_path):
         chosen, tree = series.load(base, name), tmp_path / name
         assert not patchcheck.applies(sources.get(base).path, chosen).problems
         editing.edit(sources.get(base), chosen, tree, sparse=True)
+        if name == "all":
+            with pytest.raises(Error, match="only lists other series"):
+                editing.save(tree)
+            continue
         for path in editing.save(tree, tmp_path / f"saved-{name}").iterdir():
             assert path.read_text() == (chosen.path / path.name).read_text()
 
@@ -66,6 +71,14 @@ def test_every_series_round_trips(base, tmp_path):
 @pytest.mark.guest
 def test_an_export_with_the_selftests_is_clean(tmp_path):
     assert auditperf("export", "--series", "tuning", tmp_path / "out") == 0
+
+
+@pytest.mark.guest
+def test_names_is_exported_with_its_figures_and_all_is_not(tmp_path, capsys):
+    assert auditperf("export", "--series", "names", "--no-selftests", tmp_path / "out") == 0
+    assert "stat-watched" in (tmp_path / "out" / series.COVER).read_text()
+    assert auditperf("export", "--series", "all", tmp_path / "all") == 1
+    assert "export index and names one by one" in capsys.readouterr().err
 
 
 @pytest.mark.guest

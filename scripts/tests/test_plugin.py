@@ -150,6 +150,17 @@ def test_a_lookup_locks_and_writes_the_working_directory_that_processes_share():
     assert found["stat"].audited.functions()["lockref_get"].shared > 0
 
 
+def test_with_names_a_lookup_takes_no_reference_and_reads_no_xattr():
+    def added(step):
+        built = kernel.build(sources.get("7.3"), series.step("7.3", step), kconfig.BENCH)
+        found = profile.measure(built, 37, ["stat-watched"], ())[0]["stat-watched"]
+        return found.audited.functions().keys() - found.unaudited.functions().keys()
+
+    spared = {"path_get", "get_vfs_caps_from_disk", "audit_put_chunk"}
+    assert spared <= added("index")
+    assert not spared & added("all")
+
+
 def test_analyze_from_end_to_end(tmp_path):
     options = (
         "--series tuning/1 --part layout code counts placement --syscall getpid --compiler gcc"

@@ -14,6 +14,7 @@ from auditperf.guest import programs
 from auditperf.source import series, sources
 from auditperf.verify import builds, cases, compare, random_cases, runner, stress
 from auditperf.verify.cases import Case
+from test_apply_uek import OURS
 
 pytestmark = pytest.mark.guest
 WRONG = Path(__file__).with_name("wrong")
@@ -238,7 +239,6 @@ def test_a_rule_file_is_compared(tmp_path, capsys):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("base", sources.bases())
-@pytest.mark.parametrize("name", ["tuning", "index"])
+@pytest.mark.parametrize(("base", "name"), OURS)
 def test_the_long_run_finds_no_difference(base, name):
     assert cli.main(["verify", "--base", base, "--series", name, "--long"]) == 0

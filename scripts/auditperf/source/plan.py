@@ -168,7 +168,7 @@ def _unhooked(tree: Path, planned: Plan, patches: Sequence[Patch]) -> list[str]:
     original = {name: read(tree, name) for name in names}
     patched = {name: planned.files.get(name, old) for name, old in original.items()}
     texts = {name: fitting.text(patched, name) for name in patched}
-    whole = len(patches) == len(series.load(base, directory.name).patches)
+    whole = set(patches) >= set(series.load(base, directory.name).patches)
     return [note.against(original, patched) for note in rule.problems(texts, whole=whole)]
 
 

@@ -2,6 +2,7 @@
 
 import email
 import email.policy
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -89,7 +90,8 @@ def load(base: str, name: str) -> Series:
     if "\0" in listing:
         raise Error(f"{path / 'series'} has NUL bytes; save it as UTF-8")
     lines = [line.strip() for line in listing.splitlines()]
-    patches = tuple(Patch(path / line.split()[0]) for line in lines if line and line[0] != "#")
+    files = (line.split()[0] for line in lines if line and line[0] != "#")
+    patches = tuple(Patch(Path(os.path.normpath(path / file))) for file in files)
     if not patches:
         raise Error(f"{path / 'series'} lists no patch")
     for patch in patches:

@@ -97,6 +97,8 @@ def _require_savable(repository: Repository) -> None:
 def _require_replaceable(target: Path, expected: str, force: bool) -> None:
     if target.is_relative_to(data.PACKAGE):
         raise Error(f"{target} is part of the installed package; save with --to DIRECTORY")
+    if re.search(r"(?m)^\.\./", _text(target / "series")):
+        raise Error(f"{target} only lists other series; edit those, or save with --to DIRECTORY")
     if any(path.is_dir() for path in target.glob("*")):
         raise Error(f"{target} holds more than a series; save with --to DIRECTORY")
     if not force and _fingerprint(target) not in (expected, cache.digest()):

@@ -42,6 +42,8 @@ def export(
         raise Error(f"{planned.name} does not fit {tree}:\n{planned.account()}")
     if not (changes := planned.having(Status.APPLIES)):
         raise Error(f"{tree} has all of {planned.name} already")
+    if len(parts := dict.fromkeys(patch.path.parent.name for patch in step.patches)) > 1:
+        raise Error(f"{planned.name} is several series; export {' and '.join(parts)} one by one")
     written = step.patches[0].path.with_name(COVER)
     if not written.is_file() or PLACEHOLDER.search(written.read_text("utf-8-sig")):
         raise Error(f"write the subject and text of {written} first")

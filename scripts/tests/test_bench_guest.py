@@ -161,6 +161,37 @@ def test_production_has_ext4_fuse_selinux_and_locks(tmp_path):
     assert stock("stat", "shared") > stock("getpid", "shared") == 0
 
 
+@pytest.mark.long
+def test_names_meets_its_targets(tmp_path):
+    result = bench(tmp_path, "--base 7.3 --suite calls --series index all")
+    stock, index, both = (step.name for step in result.steps)
+    for call, share in (("stat", 0.6), ("stat-tmpfs", 0.6), ("open", 0.75), ("open-tmpfs", 0.75)):
+        assert calls.added(result, both, call, "call") <= share * calls.added(
+            result, index, call, "call"
+        )
+    for call in ("stat", "stat-tmpfs", "stat-watched", "open", "enoent"):
+        assert (
+            calls.added(result, stock, call, "shared")
+            > calls.added(result, both, call, "shared")
+            == 0
+        )
+
+
+@pytest.mark.long
+def test_explain_shows_what_sparing_fuse_saves(awkward, tmp_path):
+    page = tmp_path / "explained.md"
+    assert (
+        cli.main(
+            ["explain", awkward, "--base", "7.3", "--series", "baseline", "--markdown", str(page)]
+        )
+        == 0
+    )
+    rows = re.findall(
+        r"(?m)^\| (?:these rules|and -a never,filesystem).* \| (\d) \|$", page.read_text()
+    )
+    assert rows == ["1", "0"]
+
+
 @pytest.fixture
 def awkward(tmp_path):
     path = tmp_path / "a.rules"

@@ -7,10 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from auditperf import given, options
+from auditperf.build import kconfig
 from auditperf.core import cache
-from auditperf.measure import collect, inspection, lineup, suites
+from auditperf.measure import calls, collect, inspection, lineup, suites
+from auditperf.measure.setting import Setting
 from auditperf.report import explain, table, views
-from auditperf.rulefile import RuleSet, guesses, held
+from auditperf.report.table import Table
+from auditperf.rulefile import RuleSet, from_text, guesses, held
 from auditperf.samples.bench import Result
 from auditperf.samples.calls import PLAIN
 from auditperf.source import series
@@ -44,6 +47,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the tables here")
 
 
+def _fuse(rules: RuleSet, setting: Setting, loginuid: int) -> list[Table]:
+    if setting.profile != kconfig.PRODUCTION:
+        return []
+    spared = replace(rules, lines=rules.lines + from_text("the line", explain.SPARE_FUSE).lines)
+    asked = (suites.Choices([each], (), ["stat-fuse"], loginuid) for each in (rules, spared))
+    return [explain.fuse_table(*(calls.measure(each, setting, sharing=False) for each in asked))]
+
+
 def run(args: argparse.Namespace) -> int:
     loginuid = suites.LOGINUID if args.loginuid is None else args.loginuid
     rules = given.measurable(args.file, args, [None, loginuid])
@@ -53,9 +64,9 @@ def run(args: argparse.Namespace) -> int:
     stock = setting.builder.build(series.BASELINE, setting.profile)
     layout = inspection.inspect(stock, rules, args.syscall or ["openat"])
 
-    def count(which: RuleSet, kernels: lineup.Lineup, calls: Sequence[str] = PLAIN) -> Result:
+    def count(which: RuleSet, kernels: lineup.Lineup, names: Sequence[str] = PLAIN) -> Result:
         plan = suites.Plan(
-            "rulesets", [suites.every_call(which, calls, loginuid)], must_be_quiet=False
+            "rulesets", [suites.every_call(which, names, loginuid)], must_be_quiet=False
         )
         return collect.collect(plan, replace(setting, lineup=kernels))
 
@@ -71,6 +82,7 @@ def run(args: argparse.Namespace) -> int:
     tables = [
         *explain.layout_tables(rules.name, layout),
         explain.cost_table(result, without, notes),
+        *_fuse(rules, replace(setting, lineup=baseline), loginuid),
         views.provenance(result),
     ]
     for each in tables:

@@ -30,7 +30,7 @@ def _figures(found: Profile) -> Iterator[tuple[bool, str, int]]:
         yield True, "delivery", after.audited.total.instructions
 
 
-def measure(choices: suites.Choices, setting: Setting) -> Result:
+def measure(choices: suites.Choices, setting: Setting, *, sharing: bool = True) -> Result:
     setting = replace(setting)
     setting.host |= {"qemu": qemu.version(), "audit": audit.version()}
     production = setting.profile == kconfig.PRODUCTION
@@ -45,7 +45,7 @@ def measure(choices: suites.Choices, setting: Setting) -> Result:
     files: list[RuleFile] = []
     for step, kernel in setting.kernels(ICOUNT).items():
         found, outcome = profile.measure(
-            kernel, rules, names, (), None, uid, sharing=True, fresh=setting.fresh
+            kernel, rules, names, (), None, uid, sharing=sharing, fresh=setting.fresh
         )
         files = [collect.account(rules, setting.loaded(rules, outcome), [], files)]
         boot = (ICOUNT.name, step, 0, probes.taken(outcome), rules.name)
@@ -53,5 +53,6 @@ def measure(choices: suites.Choices, setting: Setting) -> Result:
             Sample(*boot, name, uid, context, quantity, [value])
             for name in names
             for context, quantity, value in _figures(found[name])
+            if sharing or quantity != "shared"
         )
     return collect.result("calls", setting, [rules], files, samples)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from auditperf.report import counts
+from auditperf.report import calls, counts
 from auditperf.report.table import Table
 from auditperf.rulefile.held import WITHOUT, Layout, Rule
 from auditperf.rulefile.reader import places
 from auditperf.samples.bench import Result
 from auditperf.samples.records import BASELINE
+
+SPARE_FUSE = "-a never,filesystem -F fstype=0x65735546"
 
 
 def layout_tables(name: str, layout: Layout) -> list[Table]:
@@ -80,3 +82,27 @@ def cost_table(result: Result, without: Result | None, guesses: Sequence[str] = 
     return Table(
         counts.quiet_title(result), columns, grid, [*counts.quiet_notes(result), *guesses], 2
     )
+
+
+def fuse_table(now: Result, spared: Result) -> Table:
+    grid = [
+        [
+            label,
+            *(
+                counts.figure(calls.added(run, BASELINE, "stat-fuse", q))
+                for q in ("call", "requests")
+            ),
+        ]
+        for label, run in (("these rules", now), (f"and {SPARE_FUSE}", spared))
+    ]
+    notes = [
+        "Every lookup asks the file system for the file's capabilities. On FUSE, ZFS and network "
+        "file systems no kernel can know the answer, so no series spares them. The count includes "
+        "a local FUSE daemon's work, but not the wait for it.",
+        "The line gives up, on that file system: the inode, owner, mode, label and capabilities in "
+        "PATH records; the PATH records of calls on a descriptor, and of entries made or removed; "
+        "and all events of watches and of rules on dir=, path=, inode= or obj_ fields.",
+        "For another file system, take fstype from `stat -f -c 0x%t DIRECTORY`.",
+    ]
+    title = "What audit adds to a stat of a cached file on FUSE, on a stock kernel"
+    return Table(title, ["under", "instructions", "requests"], grid, notes)

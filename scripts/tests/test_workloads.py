@@ -55,6 +55,16 @@ def test_audit_rate_names_a_bad_option(option):
     assert option.partition("=")[0] in done.stderr
 
 
+def test_audit_contend_runs_alone_and_leaves_nothing(tmp_path):
+    text = subprocess.check_output([helper("audit_contend"), "-n9", "-r3", tmp_path], text=True)
+    found = dict(each.split(":") for each in text.splitlines())
+    assert list(found) == ["one directory", "separate directories"]
+    assert [len(runs.split()) for runs in found.values()] == [3, 3]
+    assert not list(tmp_path.iterdir())
+    done = subprocess.run([helper("audit_contend"), "-p99999", tmp_path], capture_output=True)
+    assert (done.returncode, b"'99999' is not a number from 1 to" in done.stderr) == (2, True)
+
+
 def test_report_from_a_bench_host(tmp_path):
     (tmp_path / "none").write_text(line(900) + line(9900, 1000))
     (tmp_path / "stock").write_text("".join(map(line, (1000, 990, 5000))) + line(10_000, 1000))

@@ -5,6 +5,7 @@ format1/ holds samples as the first release stored them. They are never made aga
 
 import json
 import math
+import re
 from pathlib import Path
 
 import pytest
@@ -12,12 +13,13 @@ import pytest
 from auditperf import cli
 from auditperf.core import data
 from auditperf.core.errors import Error
-from auditperf.report import style
+from auditperf.report import calls, comparison, counts, steps, style
 from auditperf.report.table import Table
 from auditperf.report.views import make
 from auditperf.samples import store
 from auditperf.samples.analysis import Analysis
 from auditperf.samples.bench import Result
+from auditperf.samples.records import CONTROL
 from auditperf.samples.workloads import Run
 from auditperf.source import series
 
@@ -149,3 +151,22 @@ def test_a_file_that_is_not_json_is_named(tmp_path, kind, content):
     (tmp_path / "result").write_bytes(content)
     with pytest.raises(Error, match="result is damaged"):
         store.load(tmp_path / "result", kind)
+
+
+def test_the_figures_in_the_readme_are_the_stored_ones():
+    readme = " ".join((data.ROOT / "README.md").read_text("utf-8").split())
+    each, scaling, timed = (
+        store.load(data.RESULTS / f"bench/{name}.samples.json", Result)
+        for name in ("7.3/calls", "7.3/scaling", "5.10/steps")
+    )
+    kernels = [series.step("7.3", name).name for name in ("baseline", "index", "all")]
+    rows = re.findall(r"\| `([\w-]+)` \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|", readme)
+    assert len(rows) == 4
+    for call, *quoted in rows:
+        assert quoted == [f"{calls.added(each, step, call, 'call'):,.0f}" for step in kernels]
+    stock, index = (counts.curve(scaling, step)[10_000] for step in kernels[:2])
+    assert f"from {stock:,.0f} to {index:,.0f}." in readme
+    times = steps.rows(timed, "uml")
+    assert comparison.steady(times[CONTROL])
+    stock, index = (times[step].median for step in kernels[:2])
+    assert f"from {stock:.1f} to {index:.1f} ns" in readme

@@ -26,9 +26,10 @@ def correlate(xs: Sequence[float], ys: Sequence[float]) -> Correlation | None:
     if len(xs) < _FEWEST or len(set(xs)) < 2 or len(set(ys)) < 2:
         return None
     found = stats.pearsonr(xs, ys)
-    low, high = found.confidence_interval(CONFIDENCE)
-    ranked = float(stats.spearmanr(xs, ys).statistic)
-    return Correlation(len(xs), float(found.statistic), (float(low), float(high)), ranked)
+    exact = (found.statistic, *found.confidence_interval(CONFIDENCE), stats.spearmanr(xs, ys)[0])
+    # The last digits depend on the CPU, and a report must be the same wherever it is made.
+    pearson, low, high, ranked = (round(float(value), 6) for value in exact)
+    return Correlation(len(xs), pearson, (low, high), ranked)
 
 
 def model(analysis: Analysis) -> Geometry:

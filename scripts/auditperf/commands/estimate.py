@@ -1,20 +1,23 @@
 """Estimate the share of CPU that audit takes now, and would take patched.
 
 Name the load by --rate or --mix, or by the output of `strace -c` or of
-`perf stat -e raw_syscalls:sys_enter`. Nothing is built or booted.
+`perf stat -e raw_syscalls:sys_enter`. Name its records by --events or --log.
+Nothing is built or booted.
 """
 
 import argparse
 import json
+import re
 import sys
+from collections import defaultdict
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from auditperf import options
 from auditperf.core import data, decoding
 from auditperf.core.errors import Error
-from auditperf.report import estimate
-from auditperf.samples import from_text, load, store
+from auditperf.report import estimate, recorded
+from auditperf.samples import from_log, from_text, load, store
 from auditperf.samples.bench import Result
 from auditperf.samples.load import Load
 from auditperf.source import sources
@@ -22,6 +25,7 @@ from auditperf.source import sources
 _SUFFIX = store.SUFFIXES[Result]
 _DEFAULT_BASE = "7.3"
 _STORED = ("workloads/{}/rulesets", "bench/{}/steps")
+_STORED_EVENTS = f"bench/{_DEFAULT_BASE}/calls{_SUFFIX}"
 
 
 def _stored(base: str) -> Path | None:
@@ -45,6 +49,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--seconds", type=_amount, metavar="S", help="how long the calls in FILE took")
     add("--instructions", type=_amount, metavar="N", help="executed meanwhile, the kernel's too")
     add("--cpus", type=options.positive, metavar="N", help="give the share of this many CPUs")
+
+    group = parser.add_argument_group("its recorded events")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--events", metavar="N|execve=N,...", help="events a second, in all or of each syscall")
+    add("--log", type=options.existing_file, metavar="FILE", help="an audit log to count them in")
+    group.add_argument(
+        "--event-result",
+        type=Path,
+        metavar="FILE",
+        help="their cost, from `auditperf bench --suite calls` (default: the project's, for 7.3)",
+    )
 
     group = parser.add_argument_group("the cost of a call")
     which, add = group.add_mutually_exclusive_group().add_argument, group.add_argument
@@ -70,6 +85,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _load(args: argparse.Namespace) -> Load:
     given = args.rate or args.mix is not None
+    if not (given or args.file) and (args.events is not None or args.log):
+        if args.seconds or args.instructions:
+            raise Error("--seconds and --instructions are for a FILE of syscalls")
+        return Load({}, seconds=1)
     if bool(given) == bool(args.file):
         raise Error("name the load either by a FILE, or by --rate, --mix or both")
     if given:
@@ -91,6 +110,27 @@ def _load(args: argparse.Namespace) -> Load:
     return replace(found, instructions=args.instructions or found.instructions)
 
 
+def _rates(args: argparse.Namespace) -> dict[str, float]:
+    """Events a second, by the measured call that stands for them."""
+    if args.log:
+        events = from_log.load(args.log)
+        if events.seconds < 1:
+            raise Error(f"the events in {args.log} span less than a second; give --events")
+        return {kind: count / events.seconds for kind, count in events.kinds().items()}
+    if args.events is None:
+        if args.event_result:
+            raise Error("--event-result needs --events or --log")
+        return {}
+    if not re.search("[=:]", args.events):
+        return {from_log.PLAIN: load.amount(args.events)}
+    if "%" in args.events:
+        raise Error("--events takes events a second, not percentages")
+    rates: dict[str, float] = defaultdict(float)
+    for name, rate in load.mix(args.events).items():
+        rates[from_log.LIKE_SYSCALL.get(name, from_log.PLAIN)] += rate
+    return dict(rates)
+
+
 def _result(args: argparse.Namespace) -> Path:
     path: Path | None = args.result or _stored(args.base)
     if path is None:
@@ -103,14 +143,22 @@ def _result(args: argparse.Namespace) -> Path:
 
 def run(args: argparse.Namespace) -> int:
     budget = estimate.Budget(_load(args), args.cpus, args.ghz, args.ipc)
-    path = _result(args)
+    path, quiet = _result(args), bool(budget.load.calls)
     result = store.load(path, Result)
     with decoding.using(path):
-        rows = estimate.rows(budget, result, args.rules or (), args.loginuid)
+        rows = estimate.rows(budget, result, args.rules or (), args.loginuid) if quiet else []
+        tables = estimate.tables(budget, result, rows) if quiet else []
+    figures = {"load": asdict(budget.load), "rows": [asdict(row) for row in rows]}
+    if rates := _rates(args):
+        path = args.event_result or data.RESULTS / _STORED_EVENTS
+        priced = store.load(path, Result)
+        with decoding.using(path):
+            shares = recorded.rows(budget, priced, rates)
+        figures["events"] = {"base": priced.base, "rates": rates, "rows": [*map(asdict, shares)]}
+        tables.append(recorded.table(budget, priced, rates, shares))
     if args.json:
-        figures = {"load": asdict(budget.load), "rows": [asdict(row) for row in rows]}
         print(json.dumps({"format": 1, "base": result.base, **figures}, indent=1))
     else:
-        for table in estimate.tables(budget, result, rows):
+        for table in tables:
             table.show()
     return 0

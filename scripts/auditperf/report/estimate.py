@@ -174,7 +174,7 @@ def tables(budget: Budget, result: Result, found: Sequence[Row]) -> list[Table]:
         notes = [
             f"Modelled, as a share of {budget.amount(name)[1]}.",
             f"The cost of a call is from {method.description}{where}.",
-            "It holds for warm caches and for calls that emit no record.",
+            "It holds for warm caches and for calls that emit no record: --events prices the rest.",
         ]
         if any(row.lower_bound for row in own):
             notes.append('"at least": the result lacks a kind of lookup that the load makes.')

@@ -25,7 +25,6 @@ from auditperf.source import sources
 _SUFFIX = store.SUFFIXES[Result]
 _DEFAULT_BASE = "7.3"
 _STORED = ("workloads/{}/rulesets", "bench/{}/steps")
-_STORED_EVENTS = f"bench/{_DEFAULT_BASE}/calls{_SUFFIX}"
 
 
 def _stored(base: str) -> Path | None:
@@ -43,7 +42,12 @@ def _amount(text: str) -> float:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the load, as it runs now").add_argument
-    add("file", nargs="?", metavar="FILE", help="`perf stat` or `strace -c` output; - is stdin")
+    add(
+        "file",
+        nargs="?",
+        metavar="FILE",
+        help="from strace -c, perf trace -s or perf stat; - is stdin",
+    )
     add("--rate", type=_amount, metavar="N", help="syscalls a second, such as 50k")
     add("--mix", metavar="read=N,...", help="calls a second of each, or with --rate their weights")
     add("--seconds", type=_amount, metavar="S", help="how long the calls in FILE took")
@@ -150,7 +154,7 @@ def run(args: argparse.Namespace) -> int:
         tables = estimate.tables(budget, result, rows) if quiet else []
     figures = {"load": asdict(budget.load), "rows": [asdict(row) for row in rows]}
     if rates := _rates(args):
-        path = args.event_result or data.RESULTS / _STORED_EVENTS
+        path = args.event_result or recorded.STORED
         priced = store.load(path, Result)
         with decoding.using(path):
             shares = recorded.rows(budget, priced, rates)

@@ -29,20 +29,15 @@ def layout_tables(name: str, layout: Layout) -> list[Table]:
         [[kind, who, f"{len(rules):,}"] for kind, who, rules in kinds],
         [
             f"Lines that {kind}: {places(rule.line for rule in rules)}"
-            for kind, _, rules in kinds[1:]
+            for kind, _, rules in kinds
             if rules
         ],
         text_columns=2,
     )
-    advice = (
-        "To take a line out of this table, name the syscalls that matter with -F arch= and -S "
-        "(for a directory, -a always,exit -F dir= in place of -w). It then applies to those only."
-    )
-    rows = [(rule, "directory watch" if rule.directory else "no -S list") for rule in universal]
-    found = [overview, _lines("Lines that every syscall tests", rows, advice)]
+    found = [overview]
     for syscall, number in layout.numbers.items():
         rows = [
-            (rule, "same number on another arch" if rule.foreign else "names it")
+            (rule, "names it" if "b64" in rule.arches else "same number on another arch")
             for rule in specific
             if rule.mask >> number & 1
         ]
@@ -50,9 +45,9 @@ def layout_tables(name: str, layout: Layout) -> list[Table]:
     return found
 
 
-def _lines(title: str, rows: list[tuple[Rule, str]], *notes: str) -> Table:
+def _lines(title: str, rows: list[tuple[Rule, str]]) -> Table:
     grid = [[rule.line.place, why, rule.line.text] for rule, why in rows]
-    return Table(title, ["line", "why", "rule"], grid, notes if rows else ["None."], text_columns=3)
+    return Table(title, ["line", "why", "rule"], grid, [] if rows else ["None."], text_columns=3)
 
 
 def otherwise(guess: str, result: Result, other: Result) -> str:

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from auditperf.core import data
 from auditperf.core.errors import Error
 from auditperf.report import calls, estimate
 from auditperf.report.estimate import Budget
 from auditperf.report.table import Table
 from auditperf.samples.bench import Result
 from auditperf.samples.records import BASELINE
+from auditperf.samples.store import SUFFIXES
 
+STORED = data.RESULTS / f"bench/7.3/calls{SUFFIXES[Result]}"
 _COUNTED = "icount"
 
 

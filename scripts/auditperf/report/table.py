@@ -20,9 +20,14 @@ class Table:
     notes: Sequence[str] = ()
     text_columns: int = 1
     """How many columns, from the left, hold words. The others hold figures."""
+    last_text_columns: int = 0
+    """The same from the right."""
+
+    def _is_text(self, column: int) -> bool:
+        return not self.text_columns <= column < len(self.columns) - self.last_text_columns
 
     def markdown(self, level: int = 2) -> str:
-        rule = ["---" if i < self.text_columns else "---:" for i in range(len(self.columns))]
+        rule = ["---" if self._is_text(i) else "---:" for i in range(len(self.columns))]
         grid = [map(escape, self.columns), rule, *(map(escape, row) for row in self.rows)]
         parts = [
             f"{'#' * level} {escape(self.title)}",
@@ -43,7 +48,7 @@ class Table:
 
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
         for i, name in enumerate(self.columns):
-            justify = i < self.text_columns
+            justify = self._is_text(i)
             grid.add_column(shown(name), justify="left" if justify else "right", overflow="fold")
         for row in self.rows:
             grid.add_row(*map(shown, row))

@@ -6,6 +6,7 @@ import string
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache as memoize
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -32,6 +33,7 @@ _DELETES = {"-d": "-a", "-W": "-w"}
 # auditctl splits at plain spaces only. Text pasted from a page has other kinds between its options.
 _BEFORE_OPTION = re.compile(r"(?<![ \t\\])[ \t]\s*+(?=[-#])|(?<!\s)[^\S \t]++(?=-[aCFkpSw]\s)")
 _NAMING = re.compile(r"(-[wWk]\s*|-F\s*(?:path|dir|exe|key)!?=)(.*)")
+_FileOrder = tuple[list[tuple[list[int], int]], str]
 
 
 def _keep_bytes(error: UnicodeError) -> tuple[str, int]:
@@ -76,6 +78,16 @@ def places(lines: Iterable[Line]) -> str:
                 spans.append([number])
         files.append(f"{file}:{','.join('-'.join(map(str, span)) for span in spans)}")
     return "; ".join(files)
+
+
+def position(line: Line) -> tuple[_FileOrder, int]:
+    """Sorts lines as auditctl meets them."""
+    return _file_order(line.file), line.number
+
+
+@memoize
+def _file_order(name: str) -> _FileOrder:
+    return _version_order(Path(name))
 
 
 def list_of(line: Line) -> str:
@@ -196,7 +208,7 @@ def from_text(name: str, text: str) -> RuleSet:
     return _collect(name, _lines(name, text), merged=False)
 
 
-def _version_order(path: Path) -> tuple[list[tuple[list[int], int]], str]:
+def _version_order(path: Path) -> _FileOrder:
     """The order of `ls -v`: numbers by value, and letters before other characters."""
 
     def rank(text: str) -> list[int]:

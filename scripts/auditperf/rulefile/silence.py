@@ -4,24 +4,16 @@ A measurement first proves that its task is audited, by a SYSCALL record that it
 That task is root, and is forked with no login uid.
 """
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from auditperf.core import ui
 from auditperf.core.errors import Error
 from auditperf.rulefile import names, reader
+from auditperf.rulefile.logic import OPERATORS
 from auditperf.rulefile.reader import Line, RuleSet
 
 _UNSET = 2**32 - 1
 _WORDS = {"root": 0, "unset": _UNSET, "SYSCALL": 1300}
-_OPERATORS: dict[str, Callable[[int, int], bool]] = {
-    "=": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 
 
 def check_tasks(rules: RuleSet, loginuids: Sequence[int | None], *, forks: bool = False) -> None:
@@ -79,7 +71,7 @@ def _matches(line: Line, loginuid: int | None, ids: Mapping[tuple[str, str], int
 
 
 def _holds(test: str, task: Mapping[str, int], ids: Mapping[tuple[str, str], int]) -> bool | None:
-    if not (found := names.FIELD.fullmatch(test)) or found[2] not in _OPERATORS:
+    if not (found := names.FIELD.fullmatch(test)) or found[2] not in OPERATORS:
         return None
     field, sign, word = found.groups()
     if field == "exe" and sign in ("=", "!="):
@@ -87,11 +79,11 @@ def _holds(test: str, task: Mapping[str, int], ids: Mapping[tuple[str, str], int
     if field not in task:
         return None
     if word.removeprefix("-").isdecimal():
-        return _OPERATORS[sign](task[field], int(word) & _UNSET)
+        return OPERATORS[sign](task[field], int(word) & _UNSET)
     number = ids.get((names.ACCOUNT_FIELDS.get(field, ""), word), _WORDS.get(word))
     if field == "msgtype" and word.upper() == "SYSCALL":
         number = task[field]
     if number is not None:
-        return _OPERATORS[sign](task[field], number)
+        return OPERATORS[sign](task[field], number)
     # The name of another type of record.
     return {"=": False, "!=": True}.get(sign) if word.isidentifier() else None

@@ -1,30 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* list_rules: where the kernel keeps each rule, and its mask. For guests only. */
+/* list_rules: where the kernel keeps each rule, its fields and its mask. For guests only. */
 
 #include <err.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "audit_netlink.h"
+#include "fields.h"
 
 static const char *truth(bool value)
 {
 	return value ? "true" : "false";
 }
 
-static void print_rule(const struct audit_rule_data *rule)
+/* A string comes out in hexadecimal, since it may hold any byte. */
+static void print_fields(const struct audit_rule_data *rule)
 {
-	bool directory = false, foreign = false;
+	const unsigned char *string = (const unsigned char *)rule->buf;
 
 	for (unsigned int i = 0; i < rule->field_count; i++) {
-		directory |= rule->fields[i] == AUDIT_DIR;
-		if (rule->fields[i] == AUDIT_ARCH)
-			foreign |= (rule->values[i] == AUDIT_ARCH_X86_64) !=
-				   (rule->fieldflags[i] == AUDIT_EQUAL);
+		printf("%s[%u,%u,", i ? "," : "", rule->fields[i], rule->fieldflags[i]);
+		if (!field_is_string(rule->fields[i])) {
+			printf("%u]", rule->values[i]);
+			continue;
+		}
+		putchar('"');
+		for (unsigned int n = 0; n < rule->values[i]; n++)
+			printf("%02x", *string++);
+		printf("\"]");
 	}
-	printf("{\"exit\":%s,\"walked\":%s,\"directory\":%s,\"foreign\":%s,\"mask\":\"",
-	       truth(rule->flags == AUDIT_FILTER_EXIT), truth(rule_on_exit_list(rule)),
-	       truth(directory), truth(foreign));
+}
+
+static void print_rule(const struct audit_rule_data *rule)
+{
+	printf("{\"walked\":%s,\"never\":%s,\"fields\":[", truth(rule_on_exit_list(rule)),
+	       truth(rule->action == AUDIT_NEVER));
+	print_fields(rule);
+	printf("],\"mask\":\"");
 	for (int word = AUDIT_BITMASK_SIZE - 1; word >= 0; word--)
 		printf("%08x", rule->mask[word]);
 	puts("\"}");

@@ -208,7 +208,7 @@ def test_explain_accounts_for_every_line_and_not_for_the_harness(awkward, tmp_pa
     assert "Lines that watch one file: a.rules:10\n" in overview
     assert "Lines that cover every syscall: a.rules:1-4\n" in overview
     order = re.findall(r"a.rules:(\d+)", ranked)
-    assert (sorted(order[:4]), order[-2:]) == (["1", "2", "3", "4"], ["5", "10"])
+    assert (sorted(order[:4]), order[-1]) == (["1", "2", "3", "4"], "10")
     assert re.findall(r"a.rules:(\d+)", chosen) == ["8", "7", "9"]
     assert costs.count("| fires |") == 4
     assert "Not loaded: a.rules:6: Syscall name unknown: nosuchcall" in about

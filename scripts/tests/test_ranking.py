@@ -78,10 +78,11 @@ def test_only_the_watch_of_a_missing_file_meets_every_failed_lookup():
     assert list(found.lines.values()) == [10, 200]
 
 
-def test_keys_are_ranked_by_the_cost_of_their_events():
+def test_keys_are_ranked_by_the_cost_of_their_events(tmp_path):
     keys = ['"few"', *["610162"] * 3, '"gone"', '"gone"']
     log = [f"type=SYSCALL msg=audit({n}.0:{n}): success=yes key={k}" for n, k in enumerate(keys)]
-    events = from_log.read("log", map(str.encode, log))
+    (tmp_path / "log").write_text("\r".join(log))
+    events = from_log.load(tmp_path / "log")
     layout = held_rules.of(f"{EXIT} -S kill -k few", "-w /d/ -k a -k b", "-w /e/ -k a -k b")
     result = store.load(recorded.STORED, Result)
     rows = ranking.keys_table(events, layout, result).rows
@@ -120,7 +121,7 @@ def test_dead_lines_are_named(lines, reason, certain):
         ["-S unlink -F obj_uid=1 -F obj_uid=2"],
         ["-S kill -F uid=alice -F uid=1000"],
         ["-S kill -F auid>=1000", "-S kill -F auid>=500"],
-        ["-S kill -F exit!=5", "-S kill"],
+        ["-S kill -F exit>=0", "-S kill"],
         ["-S kill", "-S kill,chmod"],
         ["-F arch=b32 -S 62", "-F arch=b64 -S 62"],
         ["-F dir=/d -F perm=w", "-F dir=/d -F perm=wa"],

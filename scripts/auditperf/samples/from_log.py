@@ -70,4 +70,4 @@ def read(name: str, lines: Iterable[bytes]) -> Events:
 
 def load(path: Path) -> Events:
     with path.open("rb") as lines:
-        return read(str(path), lines)
+        return read(str(path), (part for line in lines for part in line.split(b"\r")))

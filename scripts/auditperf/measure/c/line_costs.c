@@ -57,7 +57,7 @@ static void make_files(const char *directory)
 		if (file < 0 || fstat(file, &st) || close(file))
 			err(1, "error: %s", path);
 		found += !*files[st.st_ino % BUCKETS];
-		strcpy(files[st.st_ino % BUCKETS], path);
+		memcpy(files[st.st_ino % BUCKETS], path, sizeof(path));
 	}
 	snprintf(missing, sizeof(missing), "%s/none", directory);
 }

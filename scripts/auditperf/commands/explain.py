@@ -1,27 +1,34 @@
-"""Rank the lines of a rule file by their cost, and count the whole stock and patched."""
+"""Rank the lines of a rule file by their cost, and count the whole stock and patched.
+
+--rewrite writes a cheaper file for a stock kernel, once it is shown to give the same records.
+"""
 
 import argparse
 import os
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from auditperf import given, options
 from auditperf.build import kconfig
 from auditperf.core import cache
 from auditperf.core.errors import Error
+from auditperf.guest import audit
 from auditperf.measure import calls, collect, inspection, lines, lineup, suites
 from auditperf.measure.setting import Setting
-from auditperf.report import explain, ranking, recorded, table, views
+from auditperf.report import explain, ranking, recorded, rewritten, table, views
 from auditperf.report.table import Table
-from auditperf.rulefile import RuleSet, dead, guesses, held, reader
+from auditperf.rulefile import RuleSet, dead, guesses, held, reader, rewrite, writer
+from auditperf.rulefile.held import Layout
 from auditperf.samples import from_log, from_text, load, store
 from auditperf.samples.bench import Result
 from auditperf.samples.calls import PLAIN
+from auditperf.samples.lines import LineCosts
 from auditperf.samples.load import Load
 from auditperf.source import series
+from auditperf.verify import rule_pair
 
 
 def _syscall(text: str) -> str:
@@ -61,6 +68,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="an audit log, to add the cost of each key's events",
     )
+    parser.add_argument(
+        "--rewrite",
+        type=Path,
+        metavar="OUT",
+        help="write cheaper rules here, as a directory if the input is one; "
+        "--series and --syscall then have no default",
+    )
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the tables here")
 
 
@@ -90,49 +104,123 @@ def _fuse(rules: RuleSet, setting: Setting, loginuid: int) -> list[Table]:
     return [explain.fuse_table(*(calls.measure(each, setting, sharing=False) for each in asked))]
 
 
-def run(args: argparse.Namespace) -> int:
-    loginuid = suites.LOGINUID if args.loginuid is None else args.loginuid
-    rules = given.measurable(args.file, args, [None, loginuid])
-    mix, events = _mix(args.mix), from_log.load(args.log) if args.log else None
-    steps = lineup.choose(args.base, args.series or ["index"])
-    command = given.command(["explain", rules.name], args, ["series", "loginuid"])
-    setting = given.setting(args, steps, args.profile, command)
-    stock = setting.builder.build(series.BASELINE, setting.profile)
-    layout = inspection.inspect(stock, rules, args.syscall or ["openat"])
-    priced = [
-        ranking.price(mix, layout, costs, rules.missing)
-        for costs in lines.measure(stock, rules, loginuid)
-    ]
+@dataclass(frozen=True)
+class _Ranked:
+    rules: RuleSet
+    layout: Layout
+    costs: list[LineCosts]
 
-    def count(which: RuleSet, kernels: lineup.Lineup, names: Sequence[str] = PLAIN) -> Result:
-        plan = suites.Plan(
-            "rulesets", [suites.every_call(which, names, loginuid)], must_be_quiet=False
+    def priced(self, mix: Load) -> list[ranking.Priced]:
+        return [ranking.price(mix, self.layout, each, self.rules.missing) for each in self.costs]
+
+    def dearer(self, other: "_Ranked", mix: Load) -> bool:
+        pairs = (
+            pair
+            for each in (mix, ranking.DEFAULT_MIX)
+            for pair in zip(self.priced(each), other.priced(each), strict=True)
         )
-        return collect.collect(plan, replace(setting, lineup=kernels))
+        return any(round(ours.total - theirs.total, 1) > 0 for ours, theirs in pairs)
 
-    result, fewer = count(rules, steps), held.trimmed(rules, layout)
-    baseline = lineup.choose(args.base, [])
-    without = count(fewer, baseline) if fewer else None
+
+@dataclass(frozen=True)
+class _Counter:
+    setting: Setting
+    loginuid: int
+
+    @property
+    def stock(self) -> Setting:
+        return replace(self.setting, lineup=lineup.Lineup([series.BASELINE]))
+
+    def rank(self, rules: RuleSet, syscalls: Sequence[str] = ()) -> _Ranked:
+        kernel = self.setting.builder.build(series.BASELINE, self.setting.profile)
+        layout = inspection.inspect(kernel, rules, syscalls)
+        return _Ranked(rules, layout, lines.measure(kernel, rules, self.loginuid))
+
+    def calls(self, rules: RuleSet, names: Sequence[str] = PLAIN, patched: bool = False) -> Result:
+        boot = suites.every_call(rules, names, self.loginuid)
+        plan = suites.Plan("rulesets", [boot], must_be_quiet=False)
+        return collect.collect(plan, self.setting if patched else self.stock)
+
+
+def _costs(counter: _Counter, ranked: _Ranked, result: Result) -> list[Table]:
+    rules, fewer = ranked.rules, held.trimmed(ranked.rules, ranked.layout)
     notes = [
-        explain.otherwise(guess.text, result, count(guess.opposite, baseline, ["getpid"]))
+        explain.otherwise(guess.text, result, counter.calls(guess.opposite, ["getpid"]))
         if guess.opposite
         else f"Guessed: {guess.text}."
         for guess in guesses.made(rules)
     ]
-    overview, *chosen = explain.layout_tables(rules.name, layout)
-    keys = (
-        [ranking.keys_table(events, layout, store.load(recorded.STORED, Result))] if events else []
+    costs = explain.cost_table(result, counter.calls(fewer) if fewer else None, notes)
+    return [costs, *_fuse(rules, counter.stock, counter.loginuid)]
+
+
+def _rewrite(
+    counter: _Counter, before: _Ranked, result: Result, mix: Load, out: Path
+) -> list[Table]:
+    rules = before.rules
+    origin = (
+        f"Rewritten by auditperf from {rules.name}, and compared with it on stock Linux "
+        f"{result.linux} with auditctl {audit.version()}."
     )
-    tables = [
-        overview,
-        ranking.lines_table(mix, layout, priced),
-        *keys,
-        ranking.dead_table(dead.find(layout)),
-        *chosen,
-        explain.cost_table(result, without, notes),
-        *_fuse(rules, replace(setting, lineup=baseline), loginuid),
-        views.provenance(result),
+    # Which order of fields is cheapest depends on the calls, so the counts decide.
+    for reorder in (True, False):
+        plan = rewrite.plan(rules, before.layout, reorder=reorder)
+        files = writer.render(rules, plan, origin)
+        after = counter.rank(writer.reread(rules, files, out.resolve().name))
+        if not after.dearer(before, mix):
+            break
+    else:
+        raise Error(f"the rewritten rules would cost more, so {out} was not written")
+    refused = {remark.line.text for remark in before.layout.rejected}
+    if new := [remark for remark in after.layout.rejected if remark.line.text not in refused]:
+        raise Error(f"a rewritten line does not load, so {out} was not written: {new[0]}")
+    proofs = []
+    for found in rule_pair.compare(counter.setting.builder, rules, after.rules):
+        if found.failure:
+            raise Error(f"the rewritten rules differ, so {out} was not written:\n{found.failure}")
+        proofs.append(f"Verified, {found.part}: {found.text}.")
+    priced = [before.priced(mix), after.priced(mix)]
+    gain = rewritten.gain_table([result, counter.calls(after.rules)], priced)
+    writer.write(rules, files, out)
+    return [
+        rewritten.changes_table(plan),
+        rewritten.suggestions_table(mix, after.layout, priced[1][-1]),
+        gain,
+        Table(f"Wrote {out}", [], [], [*proofs, *writer.cautions(plan)]),
     ]
+
+
+def _check_outputs(args: argparse.Namespace, rules: RuleSet) -> None:
+    if args.markdown:
+        writer.check(args.file, args.markdown, "--markdown")
+    if args.rewrite:
+        writer.check(args.file, args.rewrite, "--rewrite")
+        writer.check_kind(rules, args.rewrite)
+        if args.markdown and args.markdown.resolve() == args.rewrite.resolve():
+            raise Error(f"--rewrite and --markdown both name {args.rewrite}")
+
+
+def run(args: argparse.Namespace) -> int:
+    loginuid = suites.LOGINUID if args.loginuid is None else args.loginuid
+    rules = given.measurable(args.file, args, [None, loginuid])
+    mix, events = _mix(args.mix), from_log.load(args.log) if args.log else None
+    _check_outputs(args, rules)
+    steps = lineup.choose(args.base, args.series or ([] if args.rewrite else ["index"]))
+    command = given.command(["explain", rules.name], args, ["series", "loginuid"])
+    counter = _Counter(given.setting(args, steps, args.profile, command), loginuid)
+    ranked = counter.rank(rules, args.syscall or ([] if args.rewrite else ["openat"]))
+    layout, result = ranked.layout, counter.calls(rules, patched=True)
+
+    overview, *chosen = explain.layout_tables(rules.name, layout)
+    tables = [overview, ranking.lines_table(mix, layout, ranked.priced(mix))]
+    if events:
+        tables.append(ranking.keys_table(events, layout, store.load(recorded.STORED, Result)))
+    tables += [ranking.dead_table(dead.find(layout)), *chosen]
+    if len(steps.steps) > 1 or not args.rewrite:
+        tables += _costs(counter, ranked, result)
+    tables.append(views.provenance(result))
+    if args.rewrite:
+        tables += _rewrite(counter, ranked, result, mix, args.rewrite)
     for each in tables:
         each.show()
     if args.markdown:

@@ -1,13 +1,15 @@
 """Check that a patched kernel emits the same audit records as its base.
 
 By default this runs the scenarios, 500 random rule sets and the races. It exits with 1 on any
-difference, after printing the smallest rules and calls that show it.
+difference, after printing the smallest rules and calls that show it. With --rules A --against B
+it compares two rule files on the stock kernel instead.
 """
 
 import argparse
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from auditperf import given, options
@@ -16,8 +18,8 @@ from auditperf.core import cache
 from auditperf.core.errors import Error
 from auditperf.source import series
 from auditperf.source.series import Step
-from auditperf.verify import cases
-from auditperf.verify.plan import PARTS, USUAL_PARTS, Plan
+from auditperf.verify import cases, rule_pair
+from auditperf.verify.plan import PARTS, USUAL_PARTS, Plan, Result
 
 QUICK_SEEDS = range(100)
 LONG_SEEDS = range(2000)
@@ -43,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--series", default="index", help="SERIES, SERIES/N or a directory (default: %(default)s)")
     add("--each", action="store_true", help="check after every patch, not only the last")
     add("--rules", type=Path, metavar="FILE", help="also compare under this file or rules.d")
+    add("--against", type=Path, metavar="FILE", help="compare --rules with these, on one kernel")
     add("--parts", type=_parts, metavar="LIST", help=f"some of {','.join(PARTS)}")
     add("--long", action="store_true", help="every scenario and race, 10,000 rule sets, and stress")
     add("--seeds", type=_seeds, metavar="FIRST:END", help="each is five rule sets (default: 0:100)")
@@ -91,16 +94,27 @@ def _check_writable(path: Path) -> None:
         raise Error(f"cannot write a summary to {path}")
 
 
+def _results(args: argparse.Namespace) -> Iterator[tuple[Step, Result]]:
+    if not args.against:
+        steps, plan = _steps(args), _plan(args)
+        return ((each, found) for each in steps for found in plan.run(each))
+    if not args.rules:
+        raise Error("--against needs --rules, the file to compare it with")
+    if other := [name for name in ("each", "parts", "long", "seeds", "replay") if vars(args)[name]]:
+        raise Error(f"--against compares two rule files on the stock kernel, with no --{other[0]}")
+    pair = [given.rules(path, args) for path in (args.rules, args.against)]
+    return ((series.BASELINE, found) for found in rule_pair.compare(given.builder(args), *pair))
+
+
 def run(args: argparse.Namespace) -> int:
     if args.out:
         _check_writable(args.out)
-    steps, plan = _steps(args), _plan(args)
     results = []
-    for step, result in ((each, found) for each in steps for found in plan.run(each)):
+    for step, result in _results(args):
         verdict = f"FAILED\n{result.failure}" if result.failure else f"ok: {result.text}"
         print(f"{args.base} {step.name} {result.part}: {verdict}", flush=True)
         results.append({"part": result.part, "passed": not result.failure, **result.data})
-        if result.failure:
+        if result.failure and not args.against:
             break
     passed = all(result["passed"] for result in results)
     if args.out:

@@ -36,6 +36,8 @@ class Priced:
     loginuid: int | None
     fixed: float
     lines: Mapping[Line, float]
+    by_syscall: Mapping[str, float]
+    """The same instructions as in `lines`."""
 
     @property
     def total(self) -> float:
@@ -69,18 +71,17 @@ def _cost(rule: Rule, cost: LineCost, kind: str, number: int, missing: Collectio
 
 def price(mix: Load, layout: Layout, costs: LineCosts, missing: Collection[str] = ()) -> Priced:
     known = numbers(mix, layout)
-    shares = [
-        (kind, known.get(name, _UNKNOWN), count / mix.total)
-        for kind, calls in prices.kinds(mix).items()
-        for name, count in calls.items()
-    ]
-    rules = (rule for rule in layout.rules if rule.exit)
-    lines = {
-        rule.line: sum(_cost(rule, cost, kind, n, missing) * share for kind, n, share in shares)
-        for rule, cost in zip(rules, costs.lines, strict=True)
-    }
-    fixed = sum(costs.fixed[kind] * share for kind, _, share in shares)
-    return Priced(costs.loginuid, fixed, lines)
+    rules = [rule for rule in layout.rules if rule.exit]
+    fixed, lines, by_syscall = 0.0, defaultdict[Line, float](float), defaultdict[str, float](float)
+    for kind, calls in prices.kinds(mix).items():
+        for name, count in calls.items():
+            share = count / mix.total
+            fixed += costs.fixed[kind] * share
+            for rule, cost in zip(rules, costs.lines, strict=True):
+                part = _cost(rule, cost, kind, known.get(name, _UNKNOWN), missing) * share
+                lines[rule.line] += part
+                by_syscall[name] += part
+    return Priced(costs.loginuid, fixed, lines, by_syscall)
 
 
 def describe(mix: Load) -> str:

@@ -66,7 +66,7 @@ def accounts(line: Line) -> list[tuple[str, str]]:
 
 def ids(rules: RuleSet) -> dict[tuple[str, str], int]:
     """The id in the guest of each account."""
-    people = sorted({account for line in rules.lines for account in accounts(line)})
+    people = sorted({each for line in rules.lines + rules.beside for each in accounts(line)})
     return {
         account: rules.ids.get(account, made_up)
         for _, members in groupby(people, lambda account: account[0])
@@ -97,13 +97,14 @@ def guessed(rules: RuleSet) -> list[tuple[Line, str, bool]]:
 def named(rules: RuleSet) -> Names:
     directories: set[str] = set()
     files: set[str] = set()
-    for field, value in (pair for line in rules.lines for pair in values(line)):
+    for field, value in (pair for line in rules.lines + rules.beside for pair in values(line)):
         if field == "dir" or (field == "watch" and _taken_for_directory(rules, value)):
             directories.add(value)
         elif field in ("watch", "path", "exe"):
             files.add(value)
     people = ids(rules)
     leaves, trees = _creatable(files), _creatable(directories)
+    trees -= _creatable(set(rules.missing))
     trees |= {parent for path in leaves | trees for parent in path.parents[:-1]}
     return Names(
         sorted(map(str, trees)),

@@ -134,6 +134,12 @@ class RuleSet:
     """Lines of a listing that do not show whether they are always or never rules."""
     joined: tuple[Line, ...] = ()
     """Lines of a listing in which a space was taken to be part of a path or key."""
+    beside: tuple[Line, ...] = field(default=(), repr=False)
+    """Lines that are not loaded, but whose paths and accounts exist too."""
+    texts: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """What was read, by the name of each file."""
+    merged: bool = field(default=False, repr=False)
+    """Whether it is a directory's files."""
 
     @property
     def content(self) -> bytes:
@@ -151,7 +157,8 @@ def read(path: Path) -> RuleSet:
         path.stat()
         merged = path.is_dir()
         files, skipped = _members(path) if merged else ([path], [])
-        lines = (line for file in files for line in _lines(file.name, _decode(file)))
+        texts = {file.name: _decode(file) for file in files}
+        lines = (line for name, text in texts.items() for line in _lines(name, text))
         rules = _collect(path.absolute().name, lines, merged=merged)
     except FileNotFoundError:
         raise Error(f"{path}: no such rule file or directory") from None
@@ -160,7 +167,7 @@ def read(path: Path) -> RuleSet:
             f"cannot read {failure.filename}: permission denied; copy the rules as root, "
             "or save the output of `sudo auditctl -l`"
         ) from None
-    rules = replace(rules, dropped=(*skipped, *rules.dropped))
+    rules = replace(rules, dropped=(*skipped, *rules.dropped), texts=texts, merged=merged)
     if not merged and not rules.controls:
         rules = _as_listing(rules)
     if not any(option in ("-a", "-A", "-w") for line in rules.lines for option, _ in line.options):
@@ -230,8 +237,12 @@ def _decode(file: Path) -> str:
     return text
 
 
+def split(text: str) -> list[str]:
+    return re.split(r"\r*\n|\r", text)
+
+
 def _lines(name: str, text: str) -> Iterator[Line]:
-    for number, raw in enumerate(re.split(r"\r*\n|\r", text), 1):
+    for number, raw in enumerate(split(text), 1):
         # Files joined with cat have a byte order mark in the middle too.
         bare = raw.lstrip("\ufeff").rstrip("\x1a").lstrip()
         if bare and not bare.startswith("#"):

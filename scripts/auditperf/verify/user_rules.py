@@ -25,14 +25,18 @@ _ON_A_FILE = (
 )
 # With any arguments these would wait for ever, fork, hang up or return from no signal.
 _UNCALLABLE = {"": {15, 34, 56, 57, 58, 153}, "b32 ": {2, 29, 72, 111, 119, 120, 173, 190}}
-_LAST_SYSCALL = 500
+LAST_SYSCALL = 500
+
+
+def listing_job() -> Job:
+    """Prints the rules as script lines, once loader.equip() has given it some."""
+    script = f"{selinux.LOAD_POLICY}{loader.LOAD}audit_records --list\n"
+    return Job(script, {"/policy": selinux.policy()}, [runner.program()], timeout=900)
 
 
 def listed(kernel: Kernel, rules: RuleSet) -> list[str]:
     """The rules as script lines: what the real auditctl made of them."""
-    script = f"{selinux.LOAD_POLICY}{loader.LOAD}audit_records --list\n"
-    job = Job(script, {"/policy": selinux.policy()}, [runner.program()], timeout=900)
-    outcome = runner.MACHINE.cached(kernel, loader.equip(job, rules))
+    outcome = runner.MACHINE.cached(kernel, loader.equip(listing_job(), rules))
     loader.loaded(rules, outcome).warn()
     if lines := outcome.read().splitlines():
         return lines
@@ -51,28 +55,65 @@ def _named_syscalls(rules: Sequence[str]) -> Iterator[str]:
             if ",exit " in rule and other not in rule and "-S none" not in rule:
                 for span in rule.rpartition("-S ")[2].split(","):
                     first, _, last = span.partition("-")
-                    if int(last or first) < _LAST_SYSCALL:
+                    if int(last or first) < LAST_SYSCALL:
                         numbers.update(range(int(first), int(last or first) + 1))
         yield from (f"fork {prefix}{n} -1 -1 -1 -1" for n in sorted(numbers - _UNCALLABLE[prefix]))
 
 
-def cases(name: str, listing: Sequence[str]) -> list[Case]:
-    rules = [_PATH.sub(lambda m: m[1] + _relative(m[3]), line) for line in listing]
+def every_syscall() -> list[str]:
+    """A call of each number that a kernel may have and that returns, for each arch."""
+    return [
+        f"fork {prefix}{number} -1 -1 -1 -1"
+        for prefix, uncallable in _UNCALLABLE.items()
+        for number in range(LAST_SYSCALL)
+        if number not in uncallable
+    ]
+
+
+def among_files(listing: Sequence[str]) -> list[str]:
+    """The rules, with their paths among the case's own files."""
+    return [_PATH.sub(lambda m: m[1] + _relative(m[3]), line) for line in listing]
+
+
+def files_of(listing: Sequence[str]) -> list[str]:
+    """Each file that the rules name, and one inside each directory."""
     named = (found for line in listing for found in _PATH.finditer(line))
-    files = sorted({_relative(m[3]) + ("/inside" if m[2] == "dir" else "") for m in named})
+    return sorted({_relative(m[3]) + ("/inside" if m[2] == "dir" else "") for m in named})
+
+
+def making(files: Sequence[str]) -> list[str]:
     # Deepest first, so that a path that holds others becomes a directory.
-    setup = [*(f"make {file}" for file in reversed(files)), *rules]
+    return [f"make {file}" for file in reversed(files)]
+
+
+def on_files(name: str, files: Sequence[str], more: Sequence[str] = ()) -> dict[str, list[str]]:
+    """Calls on `files`, in groups that each fit a case. `more` has further templates."""
     if len(files) > MOST_PATHS:
         ui.warn(f"{name} names {len(files)} paths; calls go to a sample of {MOST_PATHS}")
         files = Random(0).sample(files, MOST_PATHS)
-    groups = {"syscalls": [*random_calls.every_action(FILES), *_named_syscalls(listing)]}
-    for at in range(0, len(files), _PATHS_PER_CASE):
-        chosen = files[at : at + _PATHS_PER_CASE]
-        groups[f"paths from {at + 1}"] = [c.format(file) for file in chosen for c in _ON_A_FILE]
+    return {
+        f"paths from {at + 1}": [
+            call.format(file)
+            for file in files[at : at + _PATHS_PER_CASE]
+            for call in (*_ON_A_FILE, *more)
+        ]
+        for at in range(0, len(files), _PATHS_PER_CASE)
+    }
+
+
+def as_everyone(calls: Sequence[str]) -> list[str]:
+    """`calls` as root, as root with a login uid, and as that user."""
     # The first worker predates the rules, so even never,task leaves something to compare.
     login = ["respawn", *random_calls.LOGIN.split(";")]
     user = ["setresgid 1000 1000 1000", "setresuid 1000 1000 1000"]
+    return [*calls, *login, *calls, *user, *calls]
+
+
+def cases(name: str, listing: Sequence[str]) -> list[Case]:
+    files = files_of(listing)
+    setup = [*making(files), *among_files(listing)]
+    groups = {"syscalls": [*random_calls.every_action(FILES), *_named_syscalls(listing)]}
     return [
-        Case(f"rule file: {title}", (*setup, *calls, *login, *calls, *user, *calls))
-        for title, calls in groups.items()
+        Case(f"rule file: {title}", (*setup, *as_everyone(calls)))
+        for title, calls in (groups | on_files(name, files)).items()
     ]

@@ -7,7 +7,7 @@ import pytest
 
 import held_rules
 from auditperf import cli
-from auditperf.rulefile import names, reader, rewrite, stops, writer
+from auditperf.rulefile import host, names, reader, rewrite, stops, writer
 from auditperf.verify import rule_tables
 
 EXIT = "-a always,exit"
@@ -22,10 +22,11 @@ def differences(first, second):
 def rewritten(tmp_path):
     """The lines that are not comments. Each result must also compare equal to its input."""
 
-    def run(*lines, comments=False, **facts):
+    def run(*lines, comments=False, this_host=False, **facts):
         path = tmp_path / "a.rules"
         path.write_text("".join(f"{line}\n" for line in lines))
         rules = replace(reader.read(path), **facts)
+        rules = host.looked_up(rules) if this_host else rules
         layout = held_rules.layout(rules)
         files = writer.render(rules, rewrite.plan(rules, layout), "origin")
         after = held_rules.layout(writer.reread(rules, files, "b.rules"))
@@ -104,6 +105,13 @@ def test_the_host_decides_what_is_a_directory(rewritten):
     assert names.named(missing).directories == []
 
 
+def test_a_directory_that_the_host_lacks_keeps_its_watch(rewritten):
+    # The guest makes both, the first because another rule is inside it.
+    lacking = ["-w /etc/not-here/ -p wa", "-w /etc/not-here/inside/ -p wa"]
+    found = rewritten("-i", *lacking, "-w /usr/share -p wa", this_host=True)
+    assert found == ["-i", *lacking, f"{EXIT} {WA} -F dir=/usr/share -F perm=wa"]
+
+
 def test_neighbours_merge_across_the_other_arch_and_dead_lines_go(rewritten):
     b32, b64 = (f"{EXIT} -F arch={arch} -S" for arch in ("b32", "b64"))
     lines = [f"{arch} {call} -k a" for call in ("open", "chmod") for arch in (b64, b32)]
@@ -135,6 +143,18 @@ def test_a_listing_is_written_so_that_it_loads(rewritten):
         "-w /my\\ file.conf -p wa",
         "-w /etc/passwd -p wa",
     ]
+
+
+def test_a_listed_never_watch_is_written_as_the_host_has_it(rewritten, tmp_path, monkeypatch):
+    never = "-a never,exit -F path=/etc/passwd -F perm=wa"
+    monkeypatch.setattr(host, "CONFIGURED", tmp_path / "audit.rules")
+    host.CONFIGURED.write_text(never)
+    assert rewritten("-w /etc/passwd -p wa", this_host=True) == [never]
+
+
+def test_a_line_is_not_dropped_for_one_that_auditctl_cannot_split(rewritten):
+    found = rewritten("\t-i", f"{EXIT}\t-S open", f"{EXIT} -S open", f"{EXIT}  -S kill -k a")
+    assert found == ["-i", f"{EXIT} -S open", f"{EXIT}  -S kill -k a"]
 
 
 def test_a_directory_stays_one_and_no_line_changes_its_file(tmp_path):

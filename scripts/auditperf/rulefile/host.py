@@ -44,9 +44,8 @@ def looked_up(rules: RuleSet) -> RuleSet:
         with suppress(KeyError):
             ids[kind, name] = (pwd.getpwnam if kind == "user" else grp.getgrnam)(name)[2]
     joined = tuple(line for line in rules.joined if not _spaces_are_in_paths(line))
-    return replace(
-        rules, is_directory=is_directory, missing=frozenset(missing), ids=ids, joined=joined
-    )
+    rules = replace(rules, is_directory=is_directory, missing=frozenset(missing), ids=ids)
+    return replace(rules, looked_up=True, joined=joined)
 
 
 def _spaces_are_in_paths(line: Line) -> bool:

@@ -130,6 +130,8 @@ class RuleSet:
     """What is known of the paths after -w, other than from the text."""
     ids: Mapping[tuple[str, str], int] = field(default_factory=dict, hash=False)
     """The known ids of accounts, by "user" or "group" and name."""
+    looked_up: bool = field(default=False, repr=False)
+    """Whether the facts are a host's, so that a path that they lack is not there."""
     maybe_never: tuple[Line, ...] = ()
     """Lines of a listing that do not show whether they are always or never rules."""
     joined: tuple[Line, ...] = ()

@@ -137,6 +137,9 @@ class _Planner:
 
     def _obstacle(self, rule: Rule, doubtful: set[Line]) -> str | None:
         """Why a -w may not become a dir= rule, which does not load without its directory."""
+        # The guest makes directories that the host lacks, to hold the paths of other rules.
+        if self.rules.looked_up and not self.rules.is_directory.get(rule.line.options[0][1]):
+            return "this machine has no such directory"
         if rule.line in doubtful:
             return "it may be a file; end the path with / or give --this-host"
         if _VOLATILE.fullmatch(str(rule.value("dir"))):

@@ -51,12 +51,16 @@ def _header(notes: Sequence[str]) -> Iterator[str]:
     yield ""
 
 
+def _words(text: str) -> list[str]:
+    return [word for word in text.split(" ") if word]
+
+
 def render(rules: RuleSet, plan: Plan, origin: str) -> dict[str, bytes]:
     """The content of each file. `origin` says what the plan was made with."""
     files = {name: reader.split(text) for name, text in rules.texts.items()}
-    # auditctl does not take back all that `auditctl -l` prints.
-    for line in (*rules.maybe_never, *rules.joined):
-        if line.file in files:
+    # Write what was compared. auditctl takes no tabs, nor all that `auditctl -l` prints.
+    for line in (*rules.lines, *rules.controls):
+        if _words(files[line.file][line.number - 1]) != _words(line.text):
             files[line.file][line.number - 1] = line.text
     for line, change in plan.changes.items():
         new = [_comment(_CONTINUE), "-c"] if line == plan.continue_at else []

@@ -53,6 +53,11 @@ def test_a_cut_row_of_perf_trace_is_an_error():
         from_text.read("t", TRACE[:-30].encode())
 
 
+def test_rows_of_perf_trace_that_lost_their_header_are_an_error():
+    with pytest.raises(Error, match="t: line 1: a row with no header"):
+        from_text.read("t", TRACE[TRACE.index("openat") :].encode())
+
+
 def priced(mix, lines, missing=()):
     layout = held_rules.of(*lines)
     tested = {"getpid": 100, "read": 100, "stat": 320, "open": 640, "enoent": 200}

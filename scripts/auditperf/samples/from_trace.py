@@ -25,6 +25,8 @@ def parse(lines: list[str]) -> Load:
     for number, line in enumerate(lines, 1):
         if header := _HEADER.fullmatch(line):
             counts = 2 if header[1] else 1
+        elif not counts and _ROW.fullmatch(line):
+            raise Error(f"line {number}: a row with no header above it: {line.strip()!r}")
         elif not counts or _NO_ROW.fullmatch(line):
             continue
         elif (row := _ROW.fullmatch(line)) and len(row[2].split()) == counts:

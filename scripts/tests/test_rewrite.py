@@ -201,6 +201,8 @@ def test_a_failed_write_leaves_nothing(tmp_path):
         ("hard --rewrite d", "not a regular file"),
         ("hard --rewrite hard/new", "cannot write in"),
         ("hard --rewrite new --markdown ./new", "both name"),
+        ("hard --mix mix --rewrite ./mix", "never overwritten"),
+        ("hard --log log --markdown log", "never overwritten"),
     ],
 )
 def test_a_bad_output_is_refused_before_any_build(words, message, tmp_path, monkeypatch, capsys):
@@ -210,6 +212,8 @@ def test_a_bad_output_is_refused_before_any_build(words, message, tmp_path, monk
     for link, target in (("soft", "d/a.rules"), ("alias", "d"), ("d/b.rules", "../target")):
         (tmp_path / link).symlink_to(target)
     os.link("d/a.rules", "hard")
+    for name in ("mix", "log"):
+        (tmp_path / name).touch()
     assert cli.main(["explain", *words.split()]) == 1
     assert message in capsys.readouterr().err
 

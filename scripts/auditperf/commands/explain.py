@@ -191,10 +191,12 @@ def _rewrite(
 
 
 def _check_outputs(args: argparse.Namespace, rules: RuleSet) -> None:
-    if args.markdown:
-        writer.check(args.file, args.markdown, "--markdown")
+    others = (Path(name) for name in (args.mix, args.log) if name and os.path.isfile(name))  # noqa: PTH113
+    for source in (args.file, *others):
+        for option, out in (("--markdown", args.markdown), ("--rewrite", args.rewrite)):
+            if out:
+                writer.check(source, out, option)
     if args.rewrite:
-        writer.check(args.file, args.rewrite, "--rewrite")
         writer.check_kind(rules, args.rewrite)
         if args.markdown and args.markdown.resolve() == args.rewrite.resolve():
             raise Error(f"--rewrite and --markdown both name {args.rewrite}")
@@ -203,8 +205,8 @@ def _check_outputs(args: argparse.Namespace, rules: RuleSet) -> None:
 def run(args: argparse.Namespace) -> int:
     loginuid = suites.LOGINUID if args.loginuid is None else args.loginuid
     rules = given.measurable(args.file, args, [None, loginuid])
-    mix, events = _mix(args.mix), from_log.load(args.log) if args.log else None
     _check_outputs(args, rules)
+    mix, events = _mix(args.mix), from_log.load(args.log) if args.log else None
     steps = lineup.choose(args.base, args.series or ([] if args.rewrite else ["index"]))
     command = given.command(["explain", rules.name], args, ["series", "loginuid"])
     counter = _Counter(given.setting(args, steps, args.profile, command), loginuid)

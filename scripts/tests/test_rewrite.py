@@ -138,6 +138,18 @@ def test_comments_stay_and_each_change_has_its_reason(rewritten):
     ]
 
 
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [([f"{EXIT} -S open", f"{EXIT} -S chmod"], "--audit host"), (["-w /d/ -p wa"], "into force")],
+)
+def test_a_caution_comes_with_the_change_that_needs_it(lines, words, rewritten):
+    def header(*given):
+        return " ".join(line[2:] for line in rewritten(*given, comments=True))
+
+    assert words in header(*lines)
+    assert words not in header("-i", "-w /d/ -p wa")
+
+
 def test_a_listing_is_written_so_that_it_loads(rewritten):
     assert rewritten("-w /my file.conf -p wa", " -p wa-w /etc/passwd") == [
         "-w /my\\ file.conf -p wa",

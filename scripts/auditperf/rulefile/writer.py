@@ -37,6 +37,16 @@ def cautions(plan: Plan) -> list[str]:
             "record its creation, but dir= does not load; --this-host leaves such lines alone: "
             + ", ".join(dict.fromkeys(plan.directories))
         )
+    if plan.continue_at:
+        found.append(
+            "-c is added. If auditctl now stops at a later line that fails on your machine, the "
+            "lines after that one will come into force."
+        )
+    if any(change.options is None for change in plan.changes.values()):
+        found.append(
+            "Some lines now do the work of others. Such a line does not load if your auditctl or "
+            "arch lacks one of its syscalls; --audit host checks with this machine's auditctl."
+        )
     return found if plan.changes else []
 
 

@@ -283,3 +283,9 @@ def test_a_difference_is_named(first, second, message):
 )
 def test_other_spellings_are_the_same(first, second):
     assert not differences(held_rules.of(*first), held_rules.of(*second))
+
+
+def test_a_directory_that_only_one_file_ends_with_a_slash_is_named():
+    watches = held_rules.of("-w /lib/", "-w /d/", f"{EXIT} -F dir=/e/")
+    rules = held_rules.of(*(f"{EXIT} -F dir={path}" for path in ("/lib/", "/d", "/e/")))
+    assert rule_tables.slashed(watches, rules) == rule_tables.slashed(rules, watches) == ["/lib"]

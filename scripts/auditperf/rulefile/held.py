@@ -91,12 +91,8 @@ class Rule:
 
     @cached_property
     def tests(self) -> frozenset[Field]:
-        """The fields that decide whether it matches. A directory's final slash does not."""
-        return frozenset(
-            each._replace(value=str(each.value).rstrip("/") or "/") if each.name == "dir" else each
-            for each in self.fields
-            if each.name != "key"
-        )
+        """The fields that decide whether it matches."""
+        return frozenset(each for each in self.fields if each.name != "key")
 
     def reach(self, arch: str, perms: Masks) -> int:
         """The syscalls of `arch` that its mask, arch= and perm= let through."""

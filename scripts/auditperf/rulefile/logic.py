@@ -68,8 +68,11 @@ def implies(given: Tests, tests: Tests) -> bool:
 
 def with_parents(tests: Tests) -> Tests:
     """`tests`, and the directories that hold their path unless a link or a mount is in the way."""
-    paths = (PurePosixPath(str(test.value)) for test in tests if test.name in ("dir", "path"))
-    return tests | {Field("dir", "=", str(parent)) for path in paths for parent in path.parents}
+    paths = [(t.name, PurePosixPath(str(t.value))) for t in tests if t.name in ("dir", "path")]
+    holders = [parent for _, path in paths for parent in path.parents]
+    holders += (path for name, path in paths if name == "dir")
+    # The kernel follows a link at the end of dir= only if a slash comes after it.
+    return tests | {Field("dir", "=", f"{path}{end}") for path in holders for end in ("", "/")}
 
 
 class Earlier:

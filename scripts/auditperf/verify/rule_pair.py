@@ -57,6 +57,11 @@ def _tables(pair: list[RuleSet], layouts: list[Layout], perms: Masks) -> list[st
         found = [f"where auditctl -R stops early, {difference}" for difference in stopped]
     if settings := _settings(pair[0]) ^ _settings(pair[1]):
         ui.warn(f"control lines are not compared, and only one has: {', '.join(sorted(settings))}")
+    if slashed := rule_tables.slashed(layouts[0], layouts[1]):
+        ui.warn(
+            f"the files differ if one of these is a symbolic link: {', '.join(slashed)}; "
+            "dir= with a final / follows it, but -w and dir= without one do not"
+        )
     return found
 
 

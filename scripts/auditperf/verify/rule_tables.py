@@ -30,6 +30,8 @@ def _reduced(rule: Rule, classed: int, possible: int) -> Rule:
             # Every execve is x, and every open is r or w.
             if not (perm & classed or perm in (PERMS["x"], PERMS["r"] | PERMS["w"])):
                 fields.append(Field("perm", "=", perm))
+        elif each.name == "dir":
+            fields.append(each._replace(value=str(each.value).rstrip("/")))
         elif each.name != "arch":
             fields.append(each)
     return replace(rule, fields=tuple(fields), mask=1)
@@ -91,6 +93,16 @@ def _exit_list(first: Layout, second: Layout, perms: Masks) -> Iterator[str]:
     for difference, calls in found.items():
         more = f" and {len(calls) - _SHOWN:,} more" if len(calls) > _SHOWN else ""
         yield f"for {', '.join(calls[:_SHOWN])}{more}, {difference}"
+
+
+def slashed(first: Layout, second: Layout) -> list[str]:
+    """Directories that the two end differently, which differences() takes to be no links."""
+    ours, theirs = (
+        {str(rule.value("dir")) for rule in layout.rules if rule.has("dir")}
+        for layout in (first, second)
+    )
+    shared = {path.rstrip("/") for path in ours} & {path.rstrip("/") for path in theirs}
+    return sorted(shared & {path.rstrip("/") for path in ours ^ theirs})
 
 
 def differences(first: Layout, second: Layout, perms: Masks) -> Iterator[str]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import held_rules
-from auditperf import cli
+from auditperf import cli, given
 from auditperf.rulefile import host, names, reader, rewrite, stops, writer
 from auditperf.verify import rule_tables
 
@@ -143,8 +143,8 @@ def test_comments_stay_and_each_change_has_its_reason(rewritten):
     [([f"{EXIT} -S open", f"{EXIT} -S chmod"], "--audit host"), (["-w /d/ -p wa"], "into force")],
 )
 def test_a_caution_comes_with_the_change_that_needs_it(lines, words, rewritten):
-    def header(*given):
-        return " ".join(line[2:] for line in rewritten(*given, comments=True))
+    def header(*texts):
+        return " ".join(line[2:] for line in rewritten(*texts, comments=True))
 
     assert words in header(*lines)
     assert words not in header("-i", "-w /d/ -p wa")
@@ -211,6 +211,8 @@ def test_a_failed_write_leaves_nothing(tmp_path):
         ("d --rewrite alias/deep/new", "inside the input"),
         ("d --rewrite .", "no empty one"),
         ("hard --rewrite d", "not a regular file"),
+        ("hard --rewrite new --markdown d", "not a regular file"),
+        ("hard --markdown pipe", "not a regular file"),
         ("hard --rewrite hard/new", "cannot write in"),
         ("hard --rewrite new --markdown ./new", "both name"),
         ("hard --mix mix --rewrite ./mix", "never overwritten"),
@@ -224,6 +226,8 @@ def test_a_bad_output_is_refused_before_any_build(words, message, tmp_path, monk
     for link, target in (("soft", "d/a.rules"), ("alias", "d"), ("d/b.rules", "../target")):
         (tmp_path / link).symlink_to(target)
     os.link("d/a.rules", "hard")
+    os.mkfifo("pipe")
+    monkeypatch.setattr(given, "setting", lambda *_: pytest.fail("a build would start"))
     for name in ("mix", "log"):
         (tmp_path / name).touch()
     assert cli.main(["explain", *words.split()]) == 1

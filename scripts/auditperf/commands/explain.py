@@ -196,6 +196,8 @@ def _check_outputs(args: argparse.Namespace, rules: RuleSet) -> None:
         for option, out in (("--markdown", args.markdown), ("--rewrite", args.rewrite)):
             if out:
                 writer.check(source, out, option)
+    if args.markdown and args.markdown.exists() and not args.markdown.is_file():
+        raise Error(f"--markdown {args.markdown} is not a regular file")
     if args.rewrite:
         writer.check_kind(rules, args.rewrite)
         if args.markdown and args.markdown.resolve() == args.rewrite.resolve():

@@ -169,6 +169,18 @@ def test_a_line_is_not_dropped_for_one_that_auditctl_cannot_split(rewritten):
     assert found == ["-i", f"{EXIT} -S open", f"{EXIT}  -S kill -k a"]
 
 
+def test_a_line_that_starts_to_load_is_named(rewritten):
+    found = rewritten(
+        "-i", "-a never,exit\t-S open", f"{EXIT}  -S open -F uid=5 -F dir=/d", comments=True
+    )
+    header = " ".join(line[2:] for line in found[: found.index("-i")])
+    assert header.rstrip().endswith("may not be in force now: a.rules:2")
+    assert found[found.index("-i") + 1 :][:2] == [
+        "# auditperf: respelled so that auditctl reads it",
+        "-a never,exit -S open",
+    ]
+
+
 def test_a_directory_stays_one_and_no_line_changes_its_file(tmp_path):
     source, out = tmp_path / "rules.d", tmp_path / "new.d"
     source.mkdir()

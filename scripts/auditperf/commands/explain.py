@@ -186,7 +186,7 @@ def _rewrite(
         rewritten.changes_table(plan),
         rewritten.suggestions_table(mix, after.layout, priced[1][-1]),
         gain,
-        Table(f"Wrote {out}", [], [], [*proofs, *writer.cautions(plan)]),
+        Table(f"Wrote {out}", [], [], [*proofs, *writer.cautions(rules, plan)]),
     ]
 
 

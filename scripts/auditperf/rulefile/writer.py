@@ -11,7 +11,7 @@ from pathlib import Path
 from auditperf.core import cache, ui
 from auditperf.core.errors import Error
 from auditperf.rulefile import reader, spelling
-from auditperf.rulefile.reader import RuleSet
+from auditperf.rulefile.reader import Line, RuleSet
 from auditperf.rulefile.rewrite import Plan
 
 _NUMBERS = (
@@ -20,9 +20,21 @@ _NUMBERS = (
     "execve, execveat and socketcall on both, and tkill, which keeps OBJ_PID records."
 )
 _CONTINUE = "auditperf: report a missing directory below, and load the other rules all the same"
+_RESPELLED = "auditperf: respelled so that auditctl reads it"
 
 
-def cautions(plan: Plan) -> list[str]:
+def _words(text: str) -> list[str]:
+    return [word for word in text.split(" ") if word]
+
+
+def _respelled(rules: RuleSet) -> list[Line]:
+    """Lines not compared as typed. auditctl takes no tabs, nor all that `auditctl -l` prints."""
+    typed = {name: reader.split(text) for name, text in rules.texts.items()}
+    lines = (*rules.lines, *rules.controls)
+    return [n for n in lines if _words(typed[n.file][n.number - 1]) != _words(n.text)]
+
+
+def cautions(rules: RuleSet, plan: Plan) -> list[str]:
     """What whoever loads the result must know."""
     found = ["A compliance scanner may look for the original text of a changed line."]
     if plan.narrowed:
@@ -47,7 +59,12 @@ def cautions(plan: Plan) -> list[str]:
             "Some lines now do the work of others. Such a line does not load if your auditctl or "
             "arch lacks one of its syscalls; --audit host checks with this machine's auditctl."
         )
-    return found if plan.changes else []
+    if respelled := _respelled(rules):
+        found.append(
+            "These lines are respelled, because auditctl would refuse or misread their text. If "
+            f"you load that text, they may not be in force now: {reader.places(respelled)}"
+        )
+    return found if plan.changes or respelled else []
 
 
 def _comment(text: str) -> str:
@@ -61,24 +78,20 @@ def _header(notes: Sequence[str]) -> Iterator[str]:
     yield ""
 
 
-def _words(text: str) -> list[str]:
-    return [word for word in text.split(" ") if word]
-
-
 def render(rules: RuleSet, plan: Plan, origin: str) -> dict[str, bytes]:
     """The content of each file. `origin` says what the plan was made with."""
     files = {name: reader.split(text) for name, text in rules.texts.items()}
-    # Write what was compared. auditctl takes no tabs, nor all that `auditctl -l` prints.
-    for line in (*rules.lines, *rules.controls):
-        if _words(files[line.file][line.number - 1]) != _words(line.text):
-            files[line.file][line.number - 1] = line.text
+    respelled = _respelled(rules)
+    for line in respelled:
+        files[line.file][line.number - 1] = f"{_comment(_RESPELLED)}\n{line.text}"
     for line, change in plan.changes.items():
         new = [_comment(_CONTINUE), "-c"] if line == plan.continue_at else []
         new += [_comment(f"auditperf: {'; '.join(change.reasons)}"), _comment(f"was: {line.text}")]
         new += [spelling.text(change.options)] if change.options else []
         files[line.file][line.number - 1] = "\n".join(new)
-    for name in {line.file for line in plan.changes}:
-        files[name][:0] = _header([origin, *cautions(plan), *[_NUMBERS] * bool(plan.narrowed)])
+    notes = [origin, *cautions(rules, plan), *[_NUMBERS] * bool(plan.narrowed)]
+    for name in {line.file for line in (*plan.changes, *respelled)}:
+        files[name][:0] = _header(notes)
     return {
         name: ("\n".join(lines).removesuffix("\n") + "\n").encode(errors="surrogateescape")
         for name, lines in files.items()

@@ -177,25 +177,40 @@ static bool loop_fork(unsigned int count)
 	return ok;
 }
 
-static pid_t spawn(void)
+static pid_t spawn(char **argv)
 {
-	static char *argv[2] = { PROGRAM, NULL };
+	static char *envp[1];
 	pid_t child = vfork();
 
 	if (!child) {
-		execve(PROGRAM, argv, argv + 1);
+		execve(PROGRAM, argv, envp);
 		_exit(127);
 	}
 	return child;
 }
 
-static bool loop_exec(unsigned int count)
+static bool repeat_exec(char **argv, unsigned int count)
 {
 	bool ok = true;
 
 	while (ok && count--)
-		ok = succeeds(spawn());
+		ok = succeeds(spawn(argv));
 	return ok;
+}
+
+static bool loop_exec(unsigned int count)
+{
+	static char *argv[2] = { PROGRAM };
+
+	return repeat_exec(argv, count);
+}
+
+/* Twenty arguments after the program's name, of a compiler's usual length. */
+static bool loop_exec20(unsigned int count)
+{
+	static char *argv[22] = { PROGRAM, [1 ... 20] = "-I./include/linux" };
+
+	return repeat_exec(argv, count);
 }
 
 static const struct call calls[] = {
@@ -213,6 +228,8 @@ static const struct call calls[] = {
 	{ "connect", loop_connect, 1, { SYS_connect } },
 	{ "fork", loop_fork, 3, { SYS_clone, SYS_exit_group, SYS_wait4 }, .spawns = true },
 	{ "exec", loop_exec, 4, { SYS_execve, VFORK_SYSCALL, SYS_exit_group, SYS_wait4 },
+	  .spawns = true },
+	{ "exec20", loop_exec20, 4, { SYS_execve, VFORK_SYSCALL, SYS_exit_group, SYS_wait4 },
 	  .spawns = true },
 };
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Place = Literal["usual", "watched", "tmpfs", "fuse"]
+_EXECS = "-S execve -F exe=/bin/true"
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Call:
 
     @property
     def spawns(self) -> bool:
-        return self.loop in ("fork", "exec")
+        return self.loop in ("fork", "exec", "exec20")
 
     @property
     def production(self) -> bool:
@@ -52,7 +53,8 @@ _OTHERS = (
         "recorded-denied", "an openat that is denied", "denied", fires="-S openat -F exit=-EACCES"
     ),
     Call("recorded-connect", "connect of a UDP socket", "connect", fires="-S connect"),
-    Call("recorded-exec", "exec", "exec", fires="-S execve -F exe=/bin/true"),
+    Call("recorded-exec", "exec", "exec", fires=_EXECS),
+    Call("recorded-exec20", "exec with 20 arguments", "exec20", fires=_EXECS),
 )
 CALLS = {call.name: call for call in _PLAIN + _OTHERS}
 PLAIN = tuple(call.name for call in _PLAIN)

@@ -126,7 +126,7 @@ def workspace(source: Source, step: Step, profile: Profile) -> Iterator[Workspac
             proc.output(["cp", "-al", source.path, partial])
             partial.rename(space.src)
         _lay_over(space, source.path, files)
-        _configure(space)
+        _configure(space, files)
         yield space
 
 
@@ -167,16 +167,18 @@ def _lay_over(space: Workspace, pristine: Path, files: Mapping[str, bytes | None
             cache.write(space.src / name, wanted)
 
 
-def _configure(space: Workspace) -> None:
+def _configure(space: Workspace, files: Mapping[str, bytes | None]) -> None:
     profile, config = space.profile, space.obj / ".config"
     start = profile.start()
     merged = kconfig.merge(start, *kconfig.absent_keys(space.src, start), profile.wanted())
-    stamp = space.path / "configured"
+    # A patch can bring an option that the profile asks for.
+    menus = (files[name] or b"" for name in sorted(files) if "Kconfig" in name)
+    stamp, made_from = space.path / "configured", f"{merged}# {cache.digest(*menus)}\n"
 
     def unmet() -> list[str]:
         return kconfig.unmet(profile.wanted(), (_content(config) or b"").decode(errors="replace"))
 
-    if not config.exists() or _content(stamp) != merged.encode() or unmet():
+    if not config.exists() or _content(stamp) != made_from.encode() or unmet():
         stamp.unlink(missing_ok=True)
         if profile.user_config:
             config.write_text(merged)
@@ -186,7 +188,7 @@ def _configure(space: Workspace) -> None:
             space.make(f"KCONFIG_ALLCONFIG={space.path / 'wanted.config'}", "allnoconfig")
     if refused := unmet():
         raise Error(f"Kconfig did not accept {', '.join(refused)} for {space.label}", config)
-    cache.write(stamp, merged)
+    cache.write(stamp, made_from)
 
 
 def changed_files(source: Source, step: Step) -> list[str]:

@@ -15,7 +15,7 @@ from auditperf.trees import git
 from auditperf.trees.findings import Finding
 
 _SCRIPT = "scripts/checkpatch.pl"
-_UAPI = "include/uapi/linux/audit.h"
+_HEADERS = ("include/uapi/linux/audit.h", "kernel/audit.h")
 
 
 def applies(tree: Path, chosen: Series) -> Finding:
@@ -46,7 +46,9 @@ def checkpatch(tree: Path, patch: Patch, subject: str) -> Finding:
     problems, answers = [], []
     for line in _complaints(tree, patch.path):
         name = re.search(r":CAMELCASE:.*<(\w+)>", line)
-        if name and re.search(rb"\b%b\b" % name[1].encode(), plan.read(tree, _UAPI) or b""):
+        if name and re.search(
+            rb"\b%b\b" % name[1].encode(), b"".join(plan.read(tree, h) or b"" for h in _HEADERS)
+        ):
             answers.append(f"{name[1]} is the kernel's own name")
         elif ":FILE_PATH_CHANGES:" in line and _maintained(tree, patch.files):
             answers.append("MAINTAINERS already covers its new files")

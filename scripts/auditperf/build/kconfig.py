@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from auditperf.core import cache, data
@@ -65,7 +65,9 @@ class Profile:
 
 BENCH = Profile("bench", ("common", "qemu", "bench"))
 PRODUCTION = Profile("production", ("common", "qemu", "selinux", "files", "bench", "production"))
+PRODUCTION_BPF = Profile("production-bpf", (*PRODUCTION.fragments, "bpf"))
 UML = Profile("uml", ("common", "uml", "bench"), arch="um", image="vmlinux")
+UML_SMP = replace(UML, name="uml-smp", settings="CONFIG_SMP=y\nCONFIG_NR_CPUS=2")
 VERIFY = Profile("verify", ("common", "qemu", "selinux", "files", "verify"))
 STRESS = Profile("stress", ("common", "qemu", "selinux", "stress"))
 PROFILES = {profile.name: profile for profile in (BENCH, PRODUCTION, UML, VERIFY, STRESS)}

@@ -1,8 +1,9 @@
 """Measure what audit costs whole workloads, on the baseline and on each series.
 
 The suites are: programs (perf bench, dd, tar and make, counted, with the error of `estimate`), rate
-(percent lost against syscall rate and working set) and cold (real nanoseconds after the caches
-were emptied, and the loss modelled from them).
+(percent lost against syscall rate and working set), cold (real nanoseconds after the caches
+were emptied, and the loss modelled from them), contention (two CPUs in one directory), events
+(real nanoseconds for a recorded call) and intake (an event's way to a log, by auditd and by eBPF).
 """
 
 import argparse
@@ -12,13 +13,15 @@ from pathlib import Path
 from auditperf import given, options
 from auditperf.core.errors import Error
 from auditperf.guest.qemu import kvm_works
-from auditperf.measure import cold, lineup, methods, rate, real
+from auditperf.measure import cold, contention, events, intake, lineup, methods, rate, real
 from auditperf.measure.workload import Workload
 from auditperf.report import views
 from auditperf.samples import store, workloads
 from auditperf.samples.workloads import Run
 
 _SUITES = ("programs", "rate", "cold")
+# Each of these builds a kind of kernel of its own, or needs more of the host.
+_ON_REQUEST = {"contention": contention.measure, "events": events.measure, "intake": intake.measure}
 _MEASURING = ["suite", "series", "program", "rules", "loginuid", "kvm", "boots"]
 
 
@@ -33,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_guest(parser)
     options.add_profile(parser, "production")
     add, many = parser.add_argument, partial(parser.add_argument, nargs="+", action="extend")
-    many("--suite", choices=_SUITES, help="default: all")
+    many("--suite", choices=[*_SUITES, *_ON_REQUEST], help=f"default: {' '.join(_SUITES)}")
     options.add_series(parser)
     many("--program", choices=real.known(), help="for programs (default: all)")
     add("--rules", type=Path, metavar="FILE", help="auditctl rules (default: the kselftest's 37)")
@@ -89,6 +92,10 @@ def _measure(args: argparse.Namespace) -> None:
         raise Error("--kvm needs a working KVM, and the trial boot failed")
 
     workload = Workload(setting, rules, args.loginuid)
+    if "contention" in suites:
+        contention.check(workload)
+    if "intake" in suites:
+        intake.check()
     for suite in suites:
         if suite == "programs":
             chosen = [p for name, p in real.known().items() if name in (args.program or [name])]
@@ -98,5 +105,5 @@ def _measure(args: argparse.Namespace) -> None:
         elif suite == "rate":
             result = rate.measure(workload, methods.KVM if args.kvm else methods.ICOUNT)
         else:
-            result = cold.measure(workload)
+            result = {"cold": cold.measure, **_ON_REQUEST}[suite](workload)
         views.make(store.save(result, out), out)

@@ -21,6 +21,7 @@ GROUPS = {
     "git": "edit, save and export",
     "config": "a distribution's kernel config",
     "analyze": "analyze",
+    "intake": "workloads --suite intake",
     "check": "check",
     "portability": "check --portability",
     "deb": "package --format deb",

@@ -46,7 +46,7 @@ def ext4_image() -> Path:
 def staged(kernel: Kernel, job: Job) -> Job:
     """`job`, once the directories are there. It gets FUSE if its script names that place."""
     script = f"ip link set lo up\nmkdir -p {' '.join(_USUAL)}\n"
-    if kernel.profile.name != kconfig.PRODUCTION.name:
+    if kconfig.PRODUCTION.name not in kernel.profile.fragments:
         return replace(job, script=script + job.script)
     fuse = FUSE in job.script
     return replace(

@@ -32,7 +32,7 @@ def together(machine: Machine, boots: Sequence[tuple[Kernel, Job]], seed: int) -
     guests, waiting = {}, []
     with ExitStack() as stack:
         stack.callback(os.sched_setaffinity, 0, cpus)
-        os.sched_setaffinity(0, {max(cpus)})
+        os.sched_setaffinity(0, sorted(cpus)[-max(job.cpus for _, job in boots) :])
         for index in shuffler.sample(range(len(boots)), len(boots)):
             kernel, job = boots[index]
             ours, theirs = map(stack.enter_context, socket.socketpair())

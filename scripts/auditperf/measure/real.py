@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from auditperf.guest import audit, places, programs
+from auditperf.guest import places, programs
 from auditperf.guest.job import Job, Outcome
-from auditperf.measure import collect, rounds, suites
+from auditperf.measure import auditd, collect, rounds, suites
 from auditperf.measure.methods import ICOUNT
 from auditperf.measure.probes import TIMEOUT, Boot, Probe
 from auditperf.measure.rounds import Entrant
-from auditperf.measure.workload import DIRECTORY, Workload, helper
+from auditperf.measure.workload import DIRECTORY, ENVIRONMENT_ONLY, Workload, helper
 from auditperf.samples import prices
 from auditperf.samples.bench import Result
 from auditperf.samples.calls import PLAIN
@@ -21,14 +21,6 @@ from auditperf.samples.workloads import Run, Sample, parse
 
 _RUNS = 5
 _DIRECTORIES = _FILES_IN_EACH = 20
-_ENVIRONMENT_ONLY = "audit_rate --working-set 0 --steps 0 --budget 1 --runs 1"
-# auditd returns once it is ready.
-_UNDER_AUDITD = """\
-mkdir -p /var/log/audit; ln -sf /run /var/run; rm -f /var/log/audit/*; auditd -s nochange
-auditctl -b 8192 -a always,exit {rule} >/dev/null
-{counts}auditctl -d always,exit {rule}
-kill "$(cat /run/auditd.pid)"; while [ -e /run/auditd.pid ]; do sleep 1; done
-"""
 
 
 @dataclass(frozen=True)
@@ -38,6 +30,8 @@ class Program:
     package: str | None = None
     rule: str = ""
     """The fields of one more exit rule. A real auditd then writes the records to its log."""
+    prepare: str = ""
+    """Shell to run first, which is not counted."""
 
     @property
     def path(self) -> Path:
@@ -57,12 +51,13 @@ def _job(script: str, chosen: Sequence[Program], *tools: Path) -> Job:
     }
     tree["/build.mk"] = DIRECTORY / "build.mk"
     needed = [*tools, *(program.path for program in chosen)]
+    script = "".join(f"{program.prepare}\n" for program in chosen if program.prepare) + script
     return Job(script, tree, needed, memory_mb=512, timeout=TIMEOUT)
 
 
 def _counting(chosen: Sequence[Program], step: str) -> Job:
     script, tools = (
-        f"{_ENVIRONMENT_ONLY} >/out/environment\n",
+        f"audit_rate {ENVIRONMENT_ONLY} >/out/environment\n",
         [helper("meter"), helper("audit_rate")],
     )
     for program in chosen:
@@ -70,14 +65,12 @@ def _counting(chosen: Sequence[Program], step: str) -> Job:
         counts = f"{count} >/dev/null\ndmesg -c >/dev/null\n"
         counts += f"{count} >>/out/{program.name}\n" * _RUNS
         if program.rule and step != NO_CONTEXT:
-            counts = _UNDER_AUDITD.format(rule=program.rule, counts=counts)
-            log = "cat /var/log/audit/audit.log"
-            tools += map(audit.tool, ("auditd", "auditctl"))
+            counts, log = auditd.around(program.rule, counts), f"cat {auditd.LOG}"
         script += (
             f"{counts}{log} | grep -cE 'type=(1300|SYSCALL)' >/out/{program.name}.records || true\n"
         )
     job = _job(script, chosen, *tools)
-    return replace(job, files={"/etc/audit/auditd.conf": DIRECTORY / "auditd.conf", **job.files})
+    return auditd.equip(job) if any(program.rule for program in chosen) else job
 
 
 def _traced(workload: Workload, chosen: Sequence[Program]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from auditperf.core import data
+from auditperf.core import data, proc
 from auditperf.guest import loader, programs, selftest
 from auditperf.guest.job import Job, Outcome
 from auditperf.measure.methods import Method
@@ -14,14 +14,22 @@ from auditperf.measure.rounds import Entrant
 from auditperf.measure.setting import Setting
 from auditperf.rulefile import RuleSet
 from auditperf.samples.records import BASELINE, NO_CONTEXT, STUDY_RULES, count_case
-from auditperf.samples.workloads import Run, Sample
+from auditperf.samples.workloads import HOST, Environment, Run, Sample, parse
 
 DIRECTORY = data.PACKAGE / "workloads"
+ENVIRONMENT_ONLY = "--working-set 0 --steps 0 --budget 1 --runs 1"
 Reader = Callable[[str, Outcome], Iterable[Sample]]
 
 
 def helper(name: str) -> Path:
     return programs.compile_c(name, [DIRECTORY / f"{name}.c"])
+
+
+def environment() -> Environment:
+    """The host's, on whose page tables User-Mode Linux runs."""
+    return parse(HOST, proc.output([helper("audit_rate"), *ENVIRONMENT_ONLY.split()]))[
+        0
+    ].environment
 
 
 @dataclass(frozen=True)

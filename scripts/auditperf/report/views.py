@@ -13,6 +13,7 @@ from auditperf.report import (
     counts,
     curves,
     document,
+    events,
     labels,
     perf,
     plots,
@@ -39,6 +40,9 @@ _SUITES: dict[str, tuple[Callable[[Any], list[Table]], Callable[[Any, Any], None
     "calls": (calls.tables, None),
     "programs": (workloads.programs, curves.programs),
     "rate": (workloads.rate, curves.rate),
+    "contention": (workloads.contention, None),
+    "events": (events.timed, None),
+    "intake": (events.intake, None),
     "cold": (workloads.cold, curves.cold),
 }
 

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
-from auditperf.report import comparison, labels, losses
+from auditperf.report import comparison, labels, losses, stats
 from auditperf.report.estimate import percent
 from auditperf.report.losses import Point
 from auditperf.report.table import Table
@@ -111,4 +111,22 @@ def cold(run: Run) -> list[Table]:
                 f"A cache line of the walk took {speeds}.",
             ],
         ),
+    ]
+
+
+def contention(run: Run) -> list[Table]:
+    grid = []
+    for step in run.distinct("step"):
+        one, apart = (run.boots(step=step, program=kind) for kind in run.distinct("program"))
+        medians = (f"{statistics.median(boots):,.0f}" for boots in (apart, one))
+        grid.append([step, *medians, str(len(one)), stats.paired(apart, one).text(0)])
+    notes = [
+        f"{labels.how(run)}: the whole syscall, most of which is User-Mode Linux's own.",
+        f"Sharing: the median of each boot's difference, with its {stats.CONFIDENCE:.0%} interval.",
+    ]
+    columns = ["kernel", "separate directories", "one directory", "boots", "sharing costs"]
+    return [
+        Table(
+            f"Nanoseconds in a stat by two processes, {labels.subject(run)}", columns, grid, notes
+        )
     ]

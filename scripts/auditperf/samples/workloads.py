@@ -16,6 +16,8 @@ from auditperf.samples.records import BASELINE, CONTROL, FORMAT, NO_CONTEXT, Hos
 HOST = "host"
 """The method of a run that was brought in from files."""
 NONE = "none"
+CALLER, UNRECORDED = "caller", "unrecorded"
+"""In the suite `intake`, a sample's program is "WAY: TASK"."""
 MODELLED_KB = (0, 1024, 102_400)
 _ENVIRONMENT = ("cpu", "pti", "pcid", "thp", "huge_kb")
 Environment = dict[str, str | int | bool | None]

@@ -1,0 +1,29 @@
+"""Runs part of a measured job under a real auditd."""
+
+from dataclasses import replace
+
+from auditperf.guest import audit
+from auditperf.guest.job import Job
+from auditperf.measure.workload import DIRECTORY
+
+LOG = "/var/log/audit/audit.log"
+# auditd returns once it is ready.
+_SCRIPT = """\
+mkdir -p /var/log/audit; ln -sf /run /var/run; rm -f /var/log/audit/*; auditd -s nochange
+auditctl -b 8192 -a always,exit {rule} >/dev/null
+{script}auditctl -d always,exit {rule}
+kill "$(cat /run/auditd.pid)"; while [ -e /run/auditd.pid ]; do sleep 1; done
+"""
+
+
+def around(rule: str, script: str) -> str:
+    """`script`, with auditd running and one more exit rule."""
+    return _SCRIPT.format(rule=rule, script=script)
+
+
+def equip(job: Job) -> Job:
+    return replace(
+        job,
+        files={"/etc/audit/auditd.conf": DIRECTORY / "auditd.conf", **job.files},
+        programs=[*job.programs, *map(audit.tool, ("auditd", "auditctl"))],
+    )

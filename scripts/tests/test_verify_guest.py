@@ -26,16 +26,32 @@ def baseline():
     return builds.build(sources.get("5.10"), series.BASELINE, kconfig.VERIFY)
 
 
-@pytest.mark.parametrize("name", ["tuning", "index"])
+@pytest.mark.parametrize("name", ["tuning", "index", "records"])
 def test_a_series_changes_no_record(name, tmp_path):
     out = tmp_path / "summary.json"
     assert cli.main(["verify", "--base", "5.10", "--series", name, "--out", str(out)]) == 0
-    scenarios, random, races = json.loads(out.read_text())["results"]
+    scenarios, random, races, delivery = json.loads(out.read_text())["results"]
     assert scenarios["patched"]["build"] != scenarios["unpatched"]["build"]
     assert set(scenarios["skipped"].values()) == {"io_uring_audit"}
     assert random["rule_sets"] == 500
     assert random["events"] > 1000
     assert races["required_calls"] > 500
+    assert delivery["records"] > 10_000
+    assert delivery["lost"] > 100
+
+
+@pytest.mark.parametrize(
+    ("name", "case"),
+    [
+        ("missed-wake-up", "-a always,exclude -F msgtype=1320"),
+        pytest.param("stale-stamp", "clock", marks=pytest.mark.long),
+        pytest.param("lost-padding", "", marks=pytest.mark.long),
+    ],
+)
+def test_delivery_catches_a_wrong_change(name, case, capsys):
+    wrong = WRONG.with_name("wrong_in_delivery") / name
+    assert cli.main(["verify", "--base", "5.10", "--series", str(wrong), "--parts", "delivery"])
+    assert f"The kernels differ in case '{case}" in capsys.readouterr().out
 
 
 def test_a_wrong_kernel_fails(tmp_path, capsys):

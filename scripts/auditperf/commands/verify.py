@@ -1,8 +1,8 @@
 """Check that a patched kernel emits the same audit records as its base.
 
-By default this runs the scenarios, 500 random rule sets and the races. It exits with 1 on any
-difference, after printing the smallest rules and calls that show it. With --rules A --against B
-it compares two rule files on the stock kernel instead.
+By default this runs the scenarios, 500 random rule sets, the races and delivery. It exits with 1
+on any difference, after printing the smallest rules and calls that show it. With --rules A
+--against B it compares two rule files on the stock kernel instead.
 """
 
 import argparse

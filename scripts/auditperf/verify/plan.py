@@ -16,6 +16,7 @@ from auditperf.verify import (
     builds,
     cases,
     compare,
+    delivery,
     race_cases,
     races,
     random_cases,
@@ -26,8 +27,8 @@ from auditperf.verify.cases import Case
 from auditperf.verify.compare import Tally
 from auditperf.verify.difference import Pair
 
-USUAL_PARTS = ("scenarios", "random", "races")
-PARTS = (*USUAL_PARTS, "stress")
+USUAL_PARTS = ("scenarios", "random", "races", "delivery")
+PARTS = (*USUAL_PARTS, "faults", "stress")
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,10 @@ class Plan:
             yield compared("random", lambda pair: compare.compare_random(pair, boots))
         if "races" in self.parts:
             yield self._races(kernels())
+        if "delivery" in self.parts:
+            yield self._delivery(kernels())
+        if "faults" in self.parts:
+            yield self._faults(kernel.build(self.source, step, self.stress_profile))
         if "stress" in self.parts:
             yield self._stress(step, stress.CHECKED)
             if self.slow:
@@ -133,6 +138,25 @@ class Plan:
             "required_calls": tally.required,
         }
         return Result("races", text, tally.failure, data)
+
+    def _delivery(self, pair: Pair) -> Result:
+        with ui.progress(f"{pair.patched.label}: delivery"):
+            tally = delivery.compare(pair)
+        text = (
+            f"{tally.cases:,} cases, {tally.records:,} datagrams and log lines, "
+            f"{tally.lost:,} records lost to limits, all the same"
+        )
+        data = {"unpatched": pair.base.describe(), "patched": pair.patched.describe()}
+        counts = {"cases": tally.cases, "records": tally.records, "lost": tally.lost}
+        return Result("delivery", text, tally.failure, data | counts)
+
+    def _faults(self, built: kernel.Kernel) -> Result:
+        with ui.progress(f"{built.label}: faults"):
+            tally = delivery.under_faults(built)
+        text = f"{tally.records:,} records whole and {tally.lost:,} counted as lost"
+        text += f"; {tally.unit_tests} KUnit tests pass" * bool(tally.unit_tests)
+        counts = {"records": tally.records, "lost": tally.lost, "unit_tests": tally.unit_tests}
+        return Result("faults", text, tally.failure, {"patched": built.describe()} | counts)
 
     def _stress(self, step: Step, load: stress.Load) -> Result:
         def attempt(which: Step) -> tuple[kernel.Kernel, stress.Stress]:

@@ -36,11 +36,11 @@ def program() -> Path:
     return programs.compile_c("audit_records", sorted(SELFTEST.glob("*.[ch]")), ["-static"])
 
 
-def helper(main: Path, *more: str, own: Sequence[Path] = ()) -> Path:
+def helper(main: Path, *more: str, own: Sequence[Path] = (), flags: Sequence[str] = ()) -> Path:
     """A guest program that takes its rules and netlink, and `more`, from the kselftest."""
     shared = ("records.h", "netlink.c", "rule.c", "names.c", "util.c", *more)
     files = [main, *own, *(SELFTEST / name for name in shared)]
-    return programs.compile_c(f"audit_{main.stem}", files, [f"-I{SELFTEST}"])
+    return programs.compile_c(f"audit_{main.stem}", files, [f"-I{SELFTEST}", *flags])
 
 
 @dataclass(frozen=True)

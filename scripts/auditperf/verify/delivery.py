@@ -1,0 +1,158 @@
+"""Compares the datagrams of two kernels byte for byte, and judges one that is short of memory."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from pathlib import Path
+
+from auditperf.build.kernel import Kernel
+from auditperf.core.errors import Error
+from auditperf.guest import audit, selinux
+from auditperf.guest.job import Job
+from auditperf.guest.qemu import Qemu
+from auditperf.measure import auditd
+from auditperf.verify import runner
+from auditperf.verify.difference import Pair
+
+Cases = Mapping[str, Sequence[str]]
+# Time is counted in instructions, so a busy host cannot make a limit or a timeout fire.
+_MACHINE = Qemu("icount")
+_RUN = 'echo 0 >/proc/sys/kernel/printk_ratelimit; audit_delivery "$(pidof kauditd)"'
+_LOGGED = "-F arch=b64 -S access,connect,execve,lseek -F auid!=unset -k calls"
+_READERS = (
+    *(f"ausearch --format {form}" for form in ("raw", "interpret", "text", "csv")),
+    *(f"aureport -i --summary --{kind}" for kind in ("syscall", "file", "executable", "key")),
+)
+_FAULTS = """\
+echo N >/sys/kernel/debug/failslab/ignore-gfp-wait || exit
+echo 0 >/sys/kernel/debug/failslab/verbose
+dmesg | grep -E '(ok [0-9]+|ASSERTION|EXPECTATION).*(audit|FAILED)' >/out/kunit
+"""
+_STAMP = re.compile(r"audit\((\d+\.\d{3}):(\d+)\): ")
+# The time and serial of an event, as ausearch writes them for people.
+_WHEN = re.compile(r"(\d\d/\d\d/\d+[ ,])?\d\d:\d\d:\d\d(\.\d+)?([:,]\d+)?")
+_PID = re.compile(r"(?<=pid=)[1-9]\d*")
+_RECORDS = ("unicast ", "multicast ", "printk ")
+# What the kernel leaves out, or writes in its place, when only that could not be allocated.
+_SPARED = re.compile(r" (subj|obj)=\S+|(?<=exe=)\S+|(?<=cwd=)\S+| key=\S+")
+
+
+@dataclass
+class Tally:
+    cases: int = 0
+    records: int = 0
+    lost: int = 0
+    unit_tests: int = 0
+    failure: str | None = None
+
+
+def _job(script: str) -> Job:
+    here = Path(__file__).parent
+    own = sorted([here / "delivery.h", here / "delivery_calls.c"])
+    return Job(
+        runner.PREPARE + script,
+        {"/policy": selinux.policy()},
+        [runner.helper(here / "delivery.c", "fixture.c", own=own, flags=["-static"])],
+        (*runner.CMDLINE, "audit=1", "kmemleak=off"),
+        memory_mb=512,
+        timeout=1800,
+    )
+
+
+def parse(text: str) -> dict[str, list[str]]:
+    """The lines of each case. Serials count from its first, and pids in order of appearance."""
+
+    def normal(title: str, body: str) -> list[str]:
+        first = int(found[2]) if (found := _STAMP.search(body)) else 0
+        pids: dict[str, str] = {}
+
+        def stamp(found: re.Match[str]) -> str:
+            # Only a call that has just set the clock has a time that is known.
+            known = title == "clock" and body.startswith(
+                ("arch=c000003e syscall=21 ", "cwd="), found.end()
+            )
+            return f"audit({found[1] if known else 'T'}:{int(found[2]) - first}): "
+
+        body = _STAMP.sub(stamp, body)
+        return _PID.sub(lambda pid: pids.setdefault(pid[0], f"P{len(pids)}"), body).splitlines()
+
+    blocks = (block.partition("\n") for block in f"\n{text}".split("\ncase ")[1:])
+    return {title: normal(title, body) for title, _, body in blocks}
+
+
+def _count(cases: Cases) -> Tally:
+    lines = [line for case in cases.values() for line in case]
+    lost = sum(int(line.split()[1]) for line in lines if line.startswith("lost "))
+    return Tally(len(cases), sum(line.startswith(_RECORDS) for line in lines), lost)
+
+
+def judge(base: Cases, patched: Cases) -> Tally:
+    tally = _count(base)
+    for title in {**base, **patched}:
+        for ours, theirs in zip_longest(base.get(title, ()), patched.get(title, ())):
+            if ours != theirs:
+                tally.failure = (
+                    f"The kernels differ in case '{title}', first here:\n"
+                    f"    unpatched: {ours or 'nothing'}\n    patched:   {theirs or 'nothing'}"
+                )
+                return tally
+    if not (tally.records and tally.lost):
+        tally.failure = "no record came, or no limit lost one, so too little was compared"
+    return tally
+
+
+def _through_auditd(kernel: Kernel) -> dict[str, list[str]]:
+    """What ausearch and aureport make of a real auditd's log."""
+    script = auditd.around(_LOGGED, f"{_RUN} calls || exit\n")
+    script += f"ausearch --input {auditd.LOG} --key calls --raw >/log || exit\n"
+    script += "".join(f"echo case {tool}; {tool} --input /log || exit\n" for tool in _READERS)
+    job = auditd.equip(_job(script))
+    job = replace(job, programs=[*job.programs, *map(audit.tool, ("ausearch", "aureport"))])
+    return parse(_WHEN.sub("T", _MACHINE.cached(kernel, job).read()))
+
+
+def _observe(kernel: Kernel) -> Cases:
+    return parse(_MACHINE.cached(kernel, _job(f"{_RUN}\n")).read()) | _through_auditd(kernel)
+
+
+def compare(pair: Pair) -> Tally:
+    base = _observe(pair.base)
+    try:
+        patched = _observe(pair.patched)
+    except Error as failure:
+        return Tally(failure=f"{failure}\nThe unpatched kernel passes.")
+    return judge(base, patched)
+
+
+def judge_faults(lines: Sequence[str], kunit: str) -> Tally:
+    """Kernels allocate differently, so this needs no second one. The first event is the model."""
+    tally = _count({"": lines})
+    tally.unit_tests = len(re.findall(r"\bok \d+ (?:- )?audit_test_", kunit))
+    events: dict[str, list[str]] = {}
+    for line in lines:
+        if line.startswith("unicast 13") and not line.startswith("unicast 1305"):
+            head, serial, text = re.split(r"audit\(T:(\d+)\): ", line, maxsplit=1)
+            events.setdefault(serial, []).append(head + _SPARED.sub("", text))
+    whole, *others = [*events.values()] or [[]]
+    odd = [line for event in others for line in event if line not in whole]
+    missing = sum((Counter(whole) - Counter(event)).total() for event in others)
+    if broken := re.search(r"^.*(not ok|FAILED).*", kunit, re.M):
+        tally.failure = f"a KUnit test failed: {broken[0]}"
+    elif odd:
+        tally.failure = f"a failed allocation damaged a record: {odd[0]}"
+    elif missing > tally.lost:
+        tally.failure = f"{missing} records are missing, but the kernel counted {tally.lost} lost"
+    elif not (missing and whole in others):
+        tally.failure = "failed allocations cut no event short, or all, so too little was checked"
+    return tally
+
+
+def under_faults(kernel: Kernel) -> Tally:
+    try:
+        outcome = _MACHINE.cached(kernel, _job(f"{_FAULTS}{_RUN} faults\n"))
+    except Error as failure:
+        return Tally(failure=str(failure))
+    (lines,) = parse(outcome.read()).values()
+    return judge_faults(lines, outcome.read("kunit"))

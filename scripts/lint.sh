@@ -16,7 +16,7 @@ git ls-files -z '*.c' '*.h' | xargs -0 python -P scripts/checkpatch_files.py
 
 # The patches and the module: checkpatch, W=1 and sparse. Compiling the other bases after
 # every patch is left to `make test-long`.
-for series in tuning index; do
+for series in tuning index records; do
 	python -P -m auditperf check --base 5.10 --series "$series"
 	python -P -m auditperf check --base 7.3 --series "$series" --quick
 done

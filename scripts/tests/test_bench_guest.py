@@ -35,6 +35,13 @@ AWKWARD_RULES = """\
 -w /srv/app/config -p wa
 -e 2
 """
+RECORDS = {
+    "recorded-fchmod": 5,
+    "recorded-denied": 5,
+    "recorded-connect": 4,
+    "recorded-exec": 6,
+    "recorded-exec20": 6,
+}
 
 
 def bench(directory, options, *more):
@@ -125,9 +132,25 @@ def test_every_kind_of_call_and_what_it_records(tmp_path):
         stock, index = (calls.added(result, step, call, "call") for step in ("baseline", last))
         assert 0 < index < stock
         records = {calls.added(result, step, call, "records") for step in ("baseline", last)}
-        assert records == {{"fchmod": 5, "denied": 5, "connect": 4, "exec": 6}.get(call[9:], 0)}
+        assert records == {RECORDS.get(call, 0)}
         if call.startswith("recorded"):
             assert calls.added(result, last, call, "delivery") > 1000 * records.pop()
+
+
+@pytest.mark.parametrize("profile", ["bench", pytest.param("production", marks=pytest.mark.long)])
+def test_records_meets_its_targets(profile, tmp_path):
+    result = bench(tmp_path, f"--base 7.3 --suite calls --series all --profile {profile}")
+
+    def share(call, *quantities):
+        stock, ours = (calls.added(result, step.name, call, *quantities) for step in result.steps)
+        return ours / stock
+
+    for call in ("recorded-fchmod", "recorded-denied", "recorded-connect"):
+        assert share(call, "call") <= 0.4
+        assert share(call, "call", "delivery") <= 0.55
+    assert share("recorded-exec20", "call", "delivery") <= 0.6
+    for call in result.distinct("syscall"):
+        assert share(call, "records") == 1 if call in RECORDS else share(call, "call") < 1
 
 
 def test_the_version_of_auditctl_decides_what_a_watch_costs(tmp_path):

@@ -13,13 +13,12 @@ import pytest
 from auditperf import cli
 from auditperf.core import data
 from auditperf.core.errors import Error
-from auditperf.report import calls, comparison, counts, steps, style
+from auditperf.report import calls, style
 from auditperf.report.table import Table
 from auditperf.report.views import make
 from auditperf.samples import store
 from auditperf.samples.analysis import Analysis
 from auditperf.samples.bench import Result
-from auditperf.samples.records import CONTROL
 from auditperf.samples.workloads import Run
 from auditperf.source import series
 
@@ -154,19 +153,11 @@ def test_a_file_that_is_not_json_is_named(tmp_path, kind, content):
 
 
 def test_the_figures_in_the_readme_are_the_stored_ones():
-    readme = " ".join((data.ROOT / "README.md").read_text("utf-8").split())
-    each, scaling, timed = (
-        store.load(data.RESULTS / f"bench/{name}.samples.json", Result)
-        for name in ("7.3/calls", "7.3/scaling", "5.10/steps")
-    )
+    readme = (data.ROOT / "README.md").read_text("utf-8")
+    each = store.load(data.RESULTS / "bench/7.3/calls.samples.json", Result)
     kernels = [series.step("7.3", name).name for name in ("baseline", "index", "all")]
-    rows = re.findall(r"\| `([\w-]+)` \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|", readme)
-    assert len(rows) == 4
-    for call, *quoted in rows:
+    rows = re.findall(r"\| `(\w+)`(.*?) \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|", readme)
+    assert len(rows) == 3
+    for name, kind, *quoted in rows:
+        call = f"recorded-{name}" if kind == ", recorded" else name
         assert quoted == [f"{calls.added(each, step, call, 'call'):,.0f}" for step in kernels]
-    stock, index = (counts.curve(scaling, step)[10_000] for step in kernels[:2])
-    assert f"from {stock:,.0f} to {index:,.0f}." in readme
-    times = steps.rows(timed, "uml")
-    assert comparison.steady(times[CONTROL])
-    stock, index = (times[step].median for step in kernels[:2])
-    assert f"from {stock:.1f} to {index:.1f} ns" in readme

@@ -7,12 +7,13 @@ from auditperf.guest.job import Job
 from auditperf.measure.workload import DIRECTORY
 
 LOG = "/var/log/audit/audit.log"
-# auditd returns once it is ready.
+# auditd returns once it is ready. It drops what it has not read when told to stop, so it first gets
+# a second, which is 10^9 instructions. In these guests it can leave its pid file behind.
 _SCRIPT = """\
 mkdir -p /var/log/audit; ln -sf /run /var/run; rm -f /var/log/audit/*; auditd -s nochange
 auditctl -b 8192 -a always,exit {rule} >/dev/null
 {script}auditctl -d always,exit {rule}
-kill "$(cat /run/auditd.pid)"; while [ -e /run/auditd.pid ]; do sleep 1; done
+sleep 1; while killall -q auditd; do sleep 1; done; rm -f /run/auditd.pid
 """
 
 

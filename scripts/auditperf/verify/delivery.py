@@ -31,8 +31,8 @@ echo 0 >/sys/kernel/debug/failslab/verbose
 dmesg | grep -E '(ok [0-9]+|ASSERTION|EXPECTATION).*(audit|FAILED)' >/out/kunit
 """
 _STAMP = re.compile(r"audit\((\d+\.\d{3}):(\d+)\): ")
-# The time and serial of an event, as ausearch writes them for people.
-_WHEN = re.compile(r"(\d\d/\d\d/\d+[ ,])?\d\d:\d\d:\d\d(\.\d+)?([:,]\d+)?")
+# The date, time and serial of an event, as ausearch writes them for people.
+_WHEN = re.compile(r"\d\d/\d\d/\d+|\d\d:\d\d:\d\d(\.\d+)?([:,]\d+)?")
 _PID = re.compile(r"(?<=pid=)[1-9]\d*")
 _RECORDS = ("unicast ", "multicast ", "printk ")
 # What the kernel leaves out, or writes in its place, when only that could not be allocated.

@@ -198,6 +198,12 @@ def test_names_meets_its_targets(tmp_path):
             > calls.added(result, both, call, "shared")
             == 0
         )
+    for call in ("chdir", "fork", "exec", "setxattr"):
+        (before,), (after,) = (
+            result.select(step=step, syscall=call, context=True, quantity="call")
+            for step in (stock, both)
+        )
+        assert after.runs[0] <= 1.02 * before.runs[0]
 
 
 @pytest.mark.long

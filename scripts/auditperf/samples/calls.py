@@ -26,7 +26,7 @@ class Call:
 
     @property
     def production(self) -> bool:
-        return self.xattrs or self.place in ("tmpfs", "fuse")
+        return self.place in ("tmpfs", "fuse")
 
 
 # The kselftest can measure these by name, with and without a context, so every suite takes them.
@@ -41,7 +41,8 @@ _PLAIN = (
 )
 _OTHERS = (
     Call("chdir", "chdir to the same directory", "chdir"),
-    Call("setxattr", "setxattr of capabilities, and fremovexattr", "setxattr", xattrs=True),
+    # On ext4 this allocates a block, at a cost that varies by far more than audit adds.
+    Call("setxattr", "set and remove capabilities, on tmpfs", "setxattr", "tmpfs", xattrs=True),
     Call("fork", "fork, the child's exit, and wait4", "fork"),
     Call("exec", "vfork, execve of a program that only exits, and wait4", "exec"),
     Call("stat-watched", "stat in a directory that is watched for writes", "stat", "watched"),

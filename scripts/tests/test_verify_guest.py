@@ -43,7 +43,7 @@ def test_a_series_changes_no_record(name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "case"),
     [
-        ("missed-wake-up", "-a always,exclude -F msgtype=1320"),
+        ("missed-wake-up", "-a always,exclude"),
         pytest.param("stale-stamp", "clock", marks=pytest.mark.long),
         pytest.param("lost-padding", "", marks=pytest.mark.long),
     ],

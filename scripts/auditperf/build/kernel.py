@@ -46,9 +46,12 @@ class Kernel:
     def image(self) -> Path:
         return self.path / "image"
 
+    def has(self, option: str) -> bool:
+        return f"CONFIG_{option}=y" in (self.path / "config").read_text().splitlines()
+
     @property
     def smp(self) -> bool:
-        return "CONFIG_SMP=y" in (self.path / "config").read_text().splitlines()
+        return self.has("SMP")
 
     @property
     def label(self) -> str:

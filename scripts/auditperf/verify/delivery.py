@@ -48,14 +48,14 @@ class Tally:
     failure: str | None = None
 
 
-def _job(script: str) -> Job:
+def _job(script: str, *cmdline: str) -> Job:
     here = Path(__file__).parent
     own = sorted([here / "delivery.h", here / "delivery_calls.c"])
     return Job(
         runner.PREPARE + script,
         {"/policy": selinux.policy()},
         [runner.helper(here / "delivery.c", "fixture.c", own=own, flags=["-static"])],
-        (*runner.CMDLINE, "audit=1", "kmemleak=off"),
+        (*runner.CMDLINE, "audit=1", "kmemleak=off", *cmdline),
         memory_mb=512,
         timeout=1800,
     )
@@ -150,9 +150,13 @@ def judge_faults(lines: Sequence[str], kunit: str) -> Tally:
 
 
 def under_faults(kernel: Kernel) -> Tally:
+    job = _job(f"{_FAULTS}{_RUN} faults\n", "kunit.enable=1", "kunit.autorun=1")
     try:
-        outcome = _MACHINE.cached(kernel, _job(f"{_FAULTS}{_RUN} faults\n"))
+        outcome = _MACHINE.cached(kernel, job)
     except Error as failure:
         return Tally(failure=str(failure))
     (lines,) = parse(outcome.read()).values()
-    return judge_faults(lines, outcome.read("kunit"))
+    tally = judge_faults(lines, outcome.read("kunit"))
+    if kernel.has("AUDIT_KUNIT_TEST") and not (tally.unit_tests or tally.failure):
+        tally.failure = "the kernel has audit's KUnit test, but it did not run"
+    return tally

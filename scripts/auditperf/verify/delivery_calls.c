@@ -196,14 +196,14 @@ void call_without_memory(void)
 	int doomed = check(open("/proc/self/make-it-fail", O_WRONLY), "make-it-fail");
 	int fd = check(open("d/f", O_RDONLY), "d/f");
 
-	CALL(fchmod, fd, 0644, 0, 0);
+	CALL(fchmod, fd, 0666, 0, 0);
 	set_failslab("task-filter", 1);
 	set_failslab("times", -1);
 	set_failslab("probability", 100);
 	for (int bytes = 0; bytes < 32768; bytes += 128) {
 		set_failslab("space", bytes);
 		check(write(doomed, "1", 1), "make-it-fail");
-		CALL(fchmod, fd, 0644, 0, 0);
+		CALL(fchmod, fd, 0666, 0, 0);
 		check(write(doomed, "0", 1), "make-it-fail");
 	}
 	set_failslab("probability", 0);

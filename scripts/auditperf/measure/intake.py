@@ -28,7 +28,7 @@ mount -t tracefs tracefs /sys/kernel/tracing; tracer /tracer.o >/traced
 def _tracer() -> tuple[Path, Path]:
     """The program, and its part in the kernel."""
     shared, source = DIRECTORY / "tracer.h", DIRECTORY / "tracer.bpf.c"
-    clang = next(need for need in hostcheck.needs() if need.name == "clang").path() or "clang"
+    _, clang = hostcheck.newest("clang")
 
     def fill(directory: Path) -> None:
         options = ["-O2", "-g", "-target", "bpf", "-idirafter", "/usr/include/x86_64-linux-gnu"]

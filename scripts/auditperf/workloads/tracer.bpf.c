@@ -33,4 +33,4 @@ int on_fchmod(struct entry *entry)
 	return 0;
 }
 
-char license[] SEC("license") = "GPL";
+char _license[] SEC("license") = "GPL";

@@ -8,6 +8,7 @@ from auditperf.core import ui
 from auditperf.report import calls, comparison, steps
 from auditperf.samples import store
 from auditperf.samples.bench import Result
+from auditperf.samples.calls import CALLS
 from auditperf.samples.records import BASELINE, CONTROL, KINDS
 from auditperf.source.series import Step
 
@@ -80,6 +81,8 @@ def _calls(result: Result, step: Step) -> Iterator[str]:
         rows.append([call, *(f"{count:,.0f}" for count in added)])
     caption = f"Instructions that audit adds under {result.samples[0].case}, counted under QEMU"
     yield from _table(f"{caption} ({_provenance(result)}):", rows)
+    if any(CALLS[call].spawns for call in result.distinct("syscall")):
+        yield "The counts of fork and exec vary a little with what ran before them."
 
 
 def _scaling(result: Result, step: Step) -> Iterator[str]:

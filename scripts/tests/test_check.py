@@ -78,7 +78,7 @@ def test_names_is_exported_with_its_figures_and_all_is_not(tmp_path, capsys):
     assert auditperf("export", "--series", "names", "--no-selftests", tmp_path / "out") == 0
     assert "stat-watched" in (tmp_path / "out" / series.COVER).read_text()
     assert auditperf("export", "--series", "all", tmp_path / "all") == 1
-    assert "export index and names one by one" in capsys.readouterr().err
+    assert "export index and names and records one by one" in capsys.readouterr().err
 
 
 @pytest.mark.guest

@@ -275,6 +275,17 @@ def test_it_compiles_first_and_leaves_no_trace(tmp_path, plain, capsys, stock, n
     assert snapshot(plain) == before
 
 
+def test_a_c_file_that_another_includes_is_compiled_as_part_of_that(tmp_path, plain, capsys):
+    write(plain, {"Makefile": FILES["Makefile"] + KBUILD})
+    part = {"kernel/audit_test.c": "int size = sizeof(line1);\n"}
+    whole = {"kernel/auditsc.c": AUDITSC + '#include "audit_test.c"\n'}
+    steps = (part | whole, {"kernel/audit.h": "\n"}, {"kernel/audit_test.c": ("size ", "bytes ")})
+    patches = make_series(tmp_path / "s", *steps)
+    for count, compiled in enumerate(("auditsc.o", "auditfilter.o, auditsc.o", "auditsc.o"), 1):
+        assert auditperf("apply", plain, "--series", f"{patches}/{count}") == 0
+        assert f"\ncompiled {compiled} with defconfig" in capsys.readouterr().out
+
+
 def test_a_tree_that_cannot_be_configured_is_said_not_to_be_compiled(plain, patches, capsys):
     assert auditperf("apply", plain, "--series", patches, "--dry-run") == 0
     assert "NOT COMPILED: the tree could not be prepared here" in capsys.readouterr().out

@@ -11,13 +11,15 @@ from auditperf.build.kconfig import Profile
 from auditperf.build.kernel import changed_files
 from auditperf.core import cache, proc, ui
 from auditperf.core.errors import Error
-from auditperf.source import series
+from auditperf.source import hunks, plan, series
+from auditperf.source.fitting import Files
 from auditperf.source.series import Step
 from auditperf.source.sources import Source
 
 MODULE_OBJECT = "kernel/audit_benchmark.o"
 _DIAGNOSTIC = re.compile(r"\b(?:warning|error):|not available or not up to date", re.I)
 _PLACE = re.compile(r":\d+")
+_INCLUDED_C = re.compile(r'^#\s*include\s+"([^"]+\.c)"', re.M)
 _LIBGCC = re.compile(r"__u?(?:div|mod|divmod)di[34]")
 
 
@@ -82,15 +84,34 @@ def new_warnings(old: Iterable[str], new: Iterable[str]) -> list[str]:
     return [line for line in new if _PLACE.sub("", line) in more]
 
 
+def objects(tree: Path, files: Files, touched: Iterable[str]) -> list[str]:
+    """The objects that a change to `touched` affects, in `tree` with `files` laid over it.
+
+    A header stands for every audit object, and a C file that a neighbour includes for that one.
+    """
+    touched = [name for name in touched if not name.startswith("tools/")]
+
+    def matching(pattern: str) -> set[str]:
+        names = {str(path.relative_to(tree)) for path in tree.glob(pattern)}
+        names |= {name for name in files if Path("/", name).match(f"/{pattern}")}
+        return {name for name in names if files.get(name, b"") is not None}
+
+    units = {name for name in touched if name.endswith(".c") and files.get(name, b"") is not None}
+    if any(name.endswith(".h") for name in touched):
+        units |= matching("kernel/audit*.c")
+    for directory in {Path(name).parent for name in units}:
+        for name in matching(str(directory / "*.c")):
+            content = files[name] if name in files else (tree / name).read_bytes()
+            text = hunks.decode(content or b"")
+            included = {str(directory / other) for other in _INCLUDED_C.findall(text)}
+            if included & units:
+                units = (units - included) | {name}
+    return sorted(name.removesuffix(".c") + ".o" for name in units)
+
+
 def affected(step: Step, tree: Path) -> list[str]:
     """The objects that the last patch of `step` can change."""
-    touched = [name for name in step.patches[-1].files if not name.startswith("tools/")]
-    units = {name for name in touched if name.endswith(".c")}
-    if any(name.endswith(".h") for name in touched):
-        so_far = {name for patch in step.patches for name in patch.files}
-        so_far |= {str(path.relative_to(tree)) for path in tree.glob("kernel/audit*.c")}
-        units |= {name for name in so_far if re.fullmatch(r"kernel/audit\w*\.c", name)}
-    return sorted(name.removesuffix(".c") + ".o" for name in units)
+    return objects(tree, plan.patched_files(tree, step.patches), step.patches[-1].files)
 
 
 def _source(space: kernel.Workspace, name: str) -> Path:

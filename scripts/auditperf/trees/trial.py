@@ -11,7 +11,7 @@ from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
 from auditperf.source.fitting import Files
 from auditperf.trees import writing
-from auditperf.trees.compiling import MODULE_OBJECT
+from auditperf.trees.compiling import MODULE_OBJECT, objects
 
 # What a build in the tree leaves there. kbuild refuses an output directory while it sees them.
 _GENERATED = re.compile(r"\.config|\.git|include/config|(arch/[^/]+/)?include/generated")
@@ -69,16 +69,6 @@ def _link(tree: Path, shadow: Path, opened: set[str], inside: Path = Path()) -> 
             (shadow / name).symlink_to(path)
 
 
-def objects(tree: Path, files: Files) -> list[str]:
-    """A changed header stands for every audit object."""
-    touched = [name for name in files if not name.startswith("tools/")]
-    units = {name for name in touched if name.endswith(".c")}
-    if any(name.endswith(".h") for name in touched):
-        units |= {str(path.relative_to(tree)) for path in tree.glob("kernel/audit*.c")}
-    kept = (name for name in units if files.get(name, b"") is not None)
-    return sorted(name.removesuffix(".c") + ".o" for name in kept)
-
-
 def _configure(shadow: _Shadow, tree: Path) -> str:
     """Use the tree's own config if it audits syscalls."""
     own = tree / ".config"
@@ -103,7 +93,7 @@ def _errors(log: Path) -> Sequence[str]:
 
 def compile_touched(tree: Path, files: Files) -> str:
     """Say what was compiled, or why nothing could be. It is an error if only `files` fail."""
-    if not (wanted := objects(tree, files)):
+    if not (wanted := objects(tree, files, files)):
         return "there is no kernel code to compile"
     stock = [name for name in wanted if (tree / name).with_suffix(".c").is_file()]
     key = cache.digest(bytes(tree))

@@ -48,7 +48,8 @@ def test_a_sparse_that_cannot_read_the_tree_is_a_failure(tmp_path, monkeypatch):
 
     monkeypatch.setattr(compiling.Compilation, "warnings", warnings)
     source = sources.Source("5.10", "", str(make_tree(tmp_path / "linux")))
-    stale, *others = checking.warnings(source, series.load("5.10", "tuning"), "true")
+    patches = make_series(tmp_path / "s", {"kernel/fork.c": "int spoon;\n"})
+    stale, *others = checking.warnings(source, series.load("5.10", str(patches)), "true")
     assert "too old" in stale.problems[0]
     assert {finding.check for finding in others} == {"W=1"}
 

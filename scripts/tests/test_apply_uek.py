@@ -1,24 +1,29 @@
 """apply on real kernel files, and so with the real cache."""
 
 import difflib
+import itertools
 import re
+import shutil
 
 import pytest
 
 from auditperf import cli
+from auditperf.core.errors import Error
 from auditperf.source import plan, series, sources
 from auditperf.trees import checking, editing, writing
 from auditperf.trees.compiling import Compilation
 from auditperf.trees.git import copy_files
-from tiny_kernel import auditperf, substitute
+from tiny_kernel import auditperf, substitute, write
 
 pytestmark = pytest.mark.guest
+HEADER = "include/linux/fs.h"
 OURS = [(b, n) for b in sources.bases() for n in series.names(b) if not n.startswith("peer-")]
 
 
 def extract(base, tree):
-    pristine, index = sources.get(base).path, series.load(base, "index").patches
-    copy_files(pristine, ["Makefile", *editing.sparse_files(pristine, index)], tree)
+    pristine = sources.get(base).path
+    patches = tuple(p for name in series.names(base) for p in series.load(base, name).patches)
+    copy_files(pristine, ["Makefile", HEADER, *editing.sparse_files(pristine, patches)], tree)
     return tree
 
 
@@ -37,17 +42,100 @@ def test_each_series_applies_and_compiles_on_each_base(base, name):
     assert [line for line in found if "error:" in line] == []
 
 
-@pytest.mark.parametrize("base", ["6.12", pytest.param("5.10", marks=pytest.mark.long)])
-def test_the_series_stack_in_either_order(base, tmp_path):
-    results = []
-    for order in (("tuning", "index"), ("index", "tuning")):
-        tree = extract(base, tmp_path / order[0])
-        for name in order:
-            planned = plan.best(tree, name)
-            assert {change.status for change in planned.changes} == {"applies"}
-            writing.write(tree, planned.files)
-        results.append(sorted((tree / "kernel/auditsc.c").read_text().splitlines()))
-    assert results[0] == results[1]
+def usual(*bases):
+    return [b if b in bases else pytest.param(b, marks=pytest.mark.long) for b in sources.bases()]
+
+
+def contents(tree):
+    return {str(p.relative_to(tree)): p.read_bytes() for p in tree.rglob("*") if p.is_file()}
+
+
+def lines(tree):
+    """Two series that each add a declaration in one place may leave those in either order."""
+    return {name: sorted(content.splitlines()) for name, content in contents(tree).items()}
+
+
+@pytest.mark.parametrize("base", usual("5.10", "7.3"))
+def test_the_series_stack_in_every_order(base, tmp_path):
+    """Each set of series gives one tree, whichever came last. So every order gives that tree."""
+    names = [name for each, name in OURS if each == base and name != "all"]
+    trees = {frozenset(): extract(base, tmp_path / "stock")}
+    for count in range(len(names)):
+        for had in map(frozenset, itertools.combinations(names, count)):
+            for name in set(names) - had:
+                planned = plan.best(trees[had], name, base)
+                assert {change.status for change in planned.changes} == {"applies"}, (had, name)
+                tree = shutil.copytree(trees[had], tmp_path / "+".join([*sorted(had), name]))
+                writing.write(tree, planned.files)
+                assert lines(trees.setdefault(had | {name}, tree)) == lines(tree), (had, name)
+    for name in names:
+        planned = plan.best(trees[frozenset(names)], name, base)
+        assert {change.status for change in planned.changes} == {"already present"}, name
+    if "all" in series.names(base):
+        for had in map(frozenset, (["index", "records"], ["names"], ["records", "tuning"])):
+            planned = plan.best(trees[had], "all", base)
+            assert not planned.having(plan.Status.CONFLICTS), had
+            whole = trees[had | {"index", "names", "records"}]
+            assert contents(trees[had]) | planned.files == contents(whole), had
+
+
+FUNCTION = "void vendor(%s)\n{\n\t%s;\n}\n"
+UNHOOKED = {
+    "pwd": FUNCTION % ("struct fs_struct *f, struct path *p", "f->pwd = *p"),
+    "mount": FUNCTION % ("struct vfsmount *m", "current->fs->pwd.mnt = m"),
+    "address": FUNCTION % ("void", "move_path(&current->fs->pwd)"),
+    "late": FUNCTION % ("void", "fs->pwd = p;\n\tfs_recall_borrowers(fs)"),
+    "maybe": FUNCTION % ("void", "if (a)\n\t\tfs_recall_borrowers(fs);\n\tfs->pwd = p"),
+    "fs": FUNCTION % ("struct fs_struct *f", "current->fs = f"),
+    "task": FUNCTION % ("struct task_struct *t", "WRITE_ONCE(t->fs, NULL)"),
+    "macro": "#define ENTER(f) (current->fs = (f))\n",
+    "handler": FUNCTION % ("const struct xattr_handler *h", "h->set(h, name)"),
+    "ext4": FUNCTION % ("void", "ext4_xattr_set(inode, EXT4_XATTR_INDEX_SECURITY, name)"),
+    "tmpfs": FUNCTION % ("void", "simple_xattr_set(&SHMEM_I(inode)->xattrs, name)"),
+    "number": FUNCTION % ("void", "inode->i_opflags |= 0x8000"),
+    "unknown": FUNCTION % ("void", "inode->i_opflags |= VENDOR_FLAG"),
+    "bit": "#define IOP_VENDOR BIT(15) /* in i_opflags */\n",
+}
+HARMLESS = {
+    "hooked": FUNCTION % ("void", "fs_recall_borrowers(fs);\n\tfs->pwd = p"),
+    "reader": FUNCTION % ("void", "path_get(&current->fs->pwd)"),
+    "codec": FUNCTION % ("struct codec *c", "c->fs = 48000;\n\tc->pwd = 1"),
+    "comment": "/* current->fs = f; inode->i_opflags |= 0x8000; */\n",
+    "user": FUNCTION % ("void", "ext4_xattr_set(inode, EXT4_XATTR_INDEX_USER, name)"),
+    "free": "#define IOP_FREE 0x0800\n" + FUNCTION % ("void", "inode->i_opflags |= IOP_FREE"),
+}
+
+
+@pytest.mark.parametrize("name", ["names", "all", "a copy"])
+def test_names_refuses_a_tree_that_goes_behind_its_back(tmp_path, name):
+    tree = extract("7.3", tmp_path / "linux")
+    if name == "a copy":
+        name = str(shutil.copytree(series.load("7.3", "names").path, tmp_path / "mine"))
+    write(tree, {f"drivers/{file}.c": text for file, text in HARMLESS.items()})
+    assert not plan.best(tree, name).having(plan.Status.CONFLICTS)
+
+    write(tree, {f"drivers/{file}.c": text for file, text in UNHOOKED.items()})
+    substitute(tree / HEADER, "#define IOP_LOOKUP", "#define IOP_VENDOR 0x8000\n#define IOP_LOOKUP")
+    (refusal,) = plan.best(tree, name).having(plan.Status.CONFLICTS)
+    files = sorted(detail.partition(":")[0] for detail in refusal.details)
+    assert files == sorted([HEADER, *(f"drivers/{file}.c" for file in UNHOOKED)])
+    with pytest.raises(Error, match=r"pwd.c:3: vendor\(\) changes a working directory without"):
+        plan.patched_files(tree, series.step("7.3", name).patches)
+
+
+@pytest.mark.parametrize("hook", ["fs_recall_borrowers", "inode_expect_xattr", "audit_index_del"])
+def test_a_port_that_has_lost_a_hook_is_refused(tmp_path, hook):
+    tree, port = extract("7.3", tmp_path / "linux"), tmp_path / "port"
+    port.mkdir()
+    patches = series.load("7.3", "all").patches
+    text = "".join(patch.path.read_text() for patch in patches)
+    (port / "series").write_text("".join(f"{n}.patch\n" for n in range(len(patches))))
+    assert f"\t{hook}(" in text
+    for number, patch in enumerate(patches):
+        lost = patch.path.read_text().replace(f"\t{hook}(", "\tforgotten(")
+        (port / f"{number}.patch").write_text(lost)
+    (refusal,) = plan.best(tree, str(port)).having(plan.Status.CONFLICTS)
+    assert all(hook in detail for detail in refusal.details)
 
 
 def test_the_shipped_rule_refuses_another_way_to_remove_a_rule(tmp_path):

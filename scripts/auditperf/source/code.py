@@ -77,6 +77,12 @@ class Code:
     def line_at(self, offset: int) -> int:
         return bisect_right(self.offsets, offset) - 1
 
+    def token_at(self, offset: int) -> int | None:
+        """None in a comment, a string or white space."""
+        at = bisect_right(self.spans, offset, key=lambda span: span[0]) - 1
+        is_code = at >= 0 and offset < self.spans[at][1] and not self.words[at].startswith('"')
+        return at if is_code else None
+
     def line_of(self, token: int) -> int:
         """Counted from 0. The gap after the last token is on the line after the last."""
         return self.line_at(self.spans[token][0]) if token < len(self.spans) else len(self.lines)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from auditperf.core import data
 from auditperf.source import code, hunks, placing
-from auditperf.source.hunks import Hunk
+from auditperf.source.hunks import Hunk, Line
 from auditperf.source.placing import Misfit, Mode, Splice
 
 Files = Mapping[str, bytes | None]
@@ -27,7 +27,22 @@ class Form:
     hunks: Sequence[Hunk]
 
     def reversed(self) -> "Form":
-        return Form(self.base, [hunk.reversed() for hunk in self.hunks])
+        """A hunk's heading is from the old file, so follow a function that the patch renames."""
+        new_names: dict[tuple[str, str], str] = {}
+        turned = []
+        for hunk in self.hunks:
+            name = new_names.get((hunk.file, code.name_of(hunk.heading)))
+            turned.append((hunk.within(name) if name else hunk).reversed())
+            for edit in hunk.edits:
+                old, new = _defined(edit.removed), _defined(edit.added)
+                if old and new:
+                    new_names[hunk.file, old[-1]] = new[-1]
+        return Form(self.base, turned)
+
+
+def _defined(lines: Sequence[Line]) -> list[str]:
+    starts = (line.text for line in lines if re.match(r"[A-Za-z_]", line.text) and line.words)
+    return [name for name in map(code.name_of, starts) if name]
 
 
 @dataclass(frozen=True)
@@ -99,6 +114,18 @@ def renamed(form: Form, files: Files) -> Form:
     return Form(form.base, [respelled(hunk) for hunk in form.hunks])
 
 
+def _placed(hunk: Hunk, content: str, mode: Mode) -> Sequence[Splice | Misfit]:
+    """In the hunk's own function, or else where another series has moved that function's body."""
+    answers = placing.place(hunk, content, mode)
+    if any(isinstance(answer, Misfit) for answer in answers):
+        moved = tomllib.loads(_RENAMES.read_text("utf-8"))["moved"]
+        if (name := moved.get(code.name_of(hunk.heading))) and name in content:
+            there = placing.place(hunk.within(name), content, mode)
+            if all(isinstance(answer, Splice) for answer in there):
+                return there
+    return answers
+
+
 def _sites(files: Files, form: Form, mode: Mode) -> _Sites:
     sites: _Sites = {}
     for hunk in form.hunks:
@@ -112,7 +139,7 @@ def _sites(files: Files, form: Form, mode: Mode) -> _Sites:
             else:
                 site.splices.append(Splice(0, len(content), "".join(hunk.side(" +"))))
             continue
-        answers = placing.place(hunk, content, mode)
+        answers = _placed(hunk, content, mode)
         for edit, answer in zip(hunk.edits, answers, strict=True):
             scope = edit.scope if code.is_c(name) else ""
             site = sites.setdefault((name, scope), _Site())

@@ -75,6 +75,9 @@ class Hunk:
         lines = tuple(_OPPOSITE[line[0]] + line[1:] for line in self.lines)
         return replace(self, lines=lines, starts=self.starts[::-1], exists=self.exists[::-1])
 
+    def within(self, function: str) -> "Hunk":
+        return replace(self, heading=f"{function}(")
+
     def _read(self, marks: str) -> list[Line]:
         text, in_c = "".join(self.side(marks)), code.is_c(self.file)
         opening = "/*" if in_c and re.match(r"\s*\*(?:\s|/)|(?:(?!/\*).)*\*/", text, re.S) else ""

@@ -3,7 +3,7 @@
 import email
 import email.policy
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache as memoize
@@ -157,23 +157,31 @@ def _tolerant(tree: Path, patches: Sequence[Patch], exact: bool) -> list[Change]
     return changes
 
 
-def _unhooked(tree: Path, planned: Plan, patches: Sequence[Patch]) -> list[str]:
-    """What the rule beside a series, if it has one, finds wrong with the patched tree."""
-    directory, base = patches[0].path.parent, _shipped_base(patches[0])
-    path = data.PATCHES / f"{directory.name}.sites.toml"
-    if not (base and path.is_file()):
-        return []
-    rule = Rule.load(path)
-    names = (str(found.relative_to(tree)) for found in tree.glob(rule.files))
-    original = {name: read(tree, name) for name in names}
-    patched = {name: planned.files.get(name, old) for name, old in original.items()}
-    texts = {name: fitting.text(patched, name) for name in patched}
-    whole = set(patches) >= set(series.load(base, directory.name).patches)
-    return [note.against(original, patched) for note in rule.problems(texts, whole=whole)]
+def _has_all_of(name: str, patches: Sequence[Patch]) -> bool:
+    subjects = {patch.subject for patch in patches}
+    forms = (series.load(base, name) for base in sources.bases() if name in series.names(base))
+    return any(subjects >= {patch.subject for patch in form.patches} for form in forms)
+
+
+def _unhooked(tree: Path, planned: Plan, patches: Sequence[Patch]) -> Iterator[str]:
+    """What the rules in patches/*.sites.toml find wrong with the patched tree."""
+    parsed = [hunk for patch in patches for hunk in hunks.parse(patch.path)]
+    added = "".join(line for hunk in parsed for line in hunk.side("+"))
+    files = planned.files
+    touched = {*files, *(hunk.file for hunk in parsed)}
+    for path in sorted(data.PATCHES.glob("*.sites.toml")):
+        rule = Rule.load(path).due(added, touched)
+        if not (original := {name: read(tree, name) for name in rule.files_to_read(tree, touched)}):
+            continue
+        patched = {name: files.get(name, old) for name, old in original.items()}
+        texts = {name: fitting.text(patched, name) for name in patched}
+        whole = _has_all_of(path.name.removesuffix(".sites.toml"), patches)
+        for note in dict.fromkeys(rule.problems(texts, whole=whole)):
+            yield note.against(original, patched)
 
 
 def _checked(tree: Path, planned: Plan, patches: Sequence[Patch]) -> Plan:
-    if planned.having(Status.CONFLICTS) or not (found := _unhooked(tree, planned, patches)):
+    if planned.having(Status.CONFLICTS) or not (found := [*_unhooked(tree, planned, patches)]):
         return planned
     return replace(planned, changes=[*planned.changes, Change(_HOOKS, Status.CONFLICTS, found)])
 
@@ -229,6 +237,9 @@ def best(
 def _fitted(planned: Plan, patches: Sequence[Patch]) -> dict[str, bytes | None]:
     if planned.having(Status.CONFLICTS):
         raise Error(f"{patches[0].path.parent} does not fit the tree:\n{planned.account()}")
+    for change in planned.changes:
+        for detail in change.details:
+            _say_once(f'review how "{change.subject}" fits the tree: {detail}')
     return dict(planned.files)
 
 
@@ -247,7 +258,7 @@ def patched_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | Non
         changes = _verbatim(tree, patches)
         if Plan("", "", changes).having(Status.CONFLICTS):
             changes = _tolerant(tree, patches, exact=False)
-        return _fitted(Plan("", "", changes), patches)
+        return _fitted(_checked(tree, Plan("", "", changes), patches), patches)
 
     # Choose by the whole series, so that all of its steps have the same form.
     planned = best(tree, name, None if base == sources.DEFAULT_BASE else base)

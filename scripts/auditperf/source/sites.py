@@ -5,8 +5,9 @@ It reads only the result, so it does not rest on where the applier thinks that i
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ import msgspec
 from auditperf.source import code
 from auditperf.source.code import Code, Item
 from auditperf.source.fitting import Note
+from auditperf.source.writers import Bits, Writers, concerned
 
 _OPERATION = re.compile(r"_*list_(?:add|del|replace|move|splice|swap|cut|bulk)\w*")
 
@@ -58,18 +60,50 @@ class ShortCut:
 
 @dataclass(frozen=True)
 class Rule:
-    files: str
-    type: str
-    member: str
-    sites: tuple[Site, ...]
+    """What one `*.sites.toml` asks of a patched tree."""
+
+    files: str = ""
+    type: str = ""
+    member: str = ""
+    sites: tuple[Site, ...] = ()
     short_cuts: tuple[ShortCut, ...] = ()
+    writers: tuple[Writers, ...] = ()
+    bits: tuple[Bits, ...] = ()
 
     @classmethod
     def load(cls, path: Path) -> "Rule":
         return msgspec.toml.decode(path.read_bytes(), type=cls)
 
+    def due(self, added: str, touched: Collection[str]) -> "Rule":
+        """The parts that concern patches which add this code, and touch these files.
+
+        Going by content, and not by name, lets the checks follow a copy or a port.
+        """
+        words = set(re.findall(r"\w+", added))
+        marks = {site.hook for site in self.sites} | {cut.marker for cut in self.short_cuts}
+        return replace(
+            self if marks & words else Rule(),
+            writers=tuple(each for each in self.writers if each.hook in words),
+            bits=tuple(each for each in self.bits if each.file in touched),
+        )
+
+    def files_to_read(self, tree: Path, touched: Collection[str]) -> set[str]:
+        names = set()
+        if self.files:
+            names |= {str(found.relative_to(tree)) for found in tree.glob(self.files)}
+            names |= {name for name in touched if fnmatchcase(name, self.files)}
+        checks: tuple[Writers | Bits, ...] = (*self.writers, *self.bits)
+        if checks:
+            names |= {*concerned(tree, checks), *filter(code.is_c, touched)}
+        return names
+
     def problems(self, texts: Mapping[str, str], *, whole: bool = True) -> Iterator[Note]:
         """Short of the `whole` series, only the hooks that the files call by now are due."""
+        for writers in self.writers:
+            yield from writers.problems(texts)
+        for bits in self.bits:
+            yield from bits.problems(texts)
+        texts = {name: text for name, text in texts.items() if fnmatchcase(name, self.files)}
         for short_cut in self.short_cuts:
             yield from short_cut.problems(code.read(texts.get(short_cut.file, "")))
         everything = "".join(texts.values())

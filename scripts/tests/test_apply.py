@@ -157,6 +157,50 @@ def test_undo_never_loses_later_work(tree, patches):
     assert snapshot(tree) == before
 
 
+def test_undo_takes_back_only_what_the_branch_has(plain, patches, capsys):
+    git, stock = Repository.create(plain, "base").git, snapshot(plain)
+    assert auditperf("apply", plain, "--series", patches, "--no-compile") == 0
+    git("checkout", "-qb", "other", "base")
+    assert "they are on series" in failure(capsys, "apply", plain, "--undo")[0]
+    assert auditperf("apply", plain, "--module", "--no-compile") == 0
+    for branch, name in (("series", patches), ("other", "the kselftests or the module")):
+        git("checkout", "-q", branch)
+        assert auditperf("apply", plain, "--undo") == 0
+        assert capsys.readouterr().out.endswith(f"undid {name}\n")
+        assert snapshot(plain) == stock
+
+
+def test_undo_does_not_claim_what_a_reset_has_done(plain, patches, capsys):
+    git = Repository.create(plain, "base").git
+    assert auditperf("apply", plain, "--series", patches, "--no-compile") == 0
+    git("reset", "-q", "--hard", "base")
+    assert "have been reset" in failure(capsys, "apply", plain, "--undo")[0]
+    git("reflog", "expire", "--expire=now", "--all")
+    git("gc", "-q", "--prune=now")
+    assert "have been reset" in failure(capsys, "apply", plain, "--undo")[0]
+
+
+@pytest.mark.skipif(os.geteuid(), reason="only root can make another user's tree")
+def test_root_leaves_no_file_of_its_own_in_a_users_tree(tree, patches, monkeypatch):
+    def owners():
+        return {(path.lstat().st_uid, path.lstat().st_gid) for path in tree.rglob("*")}
+
+    subprocess.run(["chown", "-R", "1234:5678", tree], check=True)
+    monkeypatch.setenv("SUDO_UID", "1234")
+    for arguments in (("--series", patches, "--selftests"), ("--module",), ("--undo",)):
+        assert auditperf("apply", tree, *arguments, "--no-compile") == 0
+        assert owners() == {(1234, 5678)}
+
+
+def test_the_benchmark_comes_alone_and_maintainers_lists_what_is_new(plain):
+    entry = "AUDIT\nF:\tinclude/linux/audit.h\n%sF:\tkernel/audit*\nF:\tlib/*audit.c\n%sK:\tx\n"
+    write(plain, {"MAINTAINERS": entry % ("", "")})
+    assert auditperf("apply", plain, "--selftest", "audit", "--module", "--no-compile") == 0
+    assert [path.name for path in plain.glob("tools/testing/selftests/audit*")] == ["audit"]
+    new = ("F:\tkernel/Kconfig.audit_benchmark\n", "F:\ttools/testing/selftests/audit/\n")
+    assert (plain / "MAINTAINERS").read_text() == entry % new
+
+
 def start(*arguments, code="", **options):
     program = f"import sys\nfrom auditperf import cli\n{code}\nsys.exit(cli.main(sys.argv[1:]))"
     command = [sys.executable, "-B", "-c", program, "apply", *arguments]
@@ -305,6 +349,18 @@ def test_an_unknown_record_is_refused(plain, patches, capsys):
     (plain / ".auditperf/1/record.json").write_text(json.dumps({"format": 2}))
     assert auditperf("apply", plain, "--undo") == 1
     assert "has format 2" in capsys.readouterr().err
+
+
+def test_a_build_of_the_users_tree_lists_a_loose_hunk_once(plain, patches, capsys):
+    steps = load("5.10", str(patches)).patches
+    plan.patched_files(plain, steps)
+    assert capsys.readouterr().err == ""
+    edit(plain, "int line1;", "int line0;\nint line1;")
+    edit(plain, "int line33;", "#pragma mine")
+    plan.patched_files(plain, steps)
+    plan.patched_files(plain, steps)
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.endswith('change 3" fits the tree: kernel/auditsc.c:31: hunk 1 has other context')
 
 
 def test_a_build_of_the_users_tree_skips_what_it_has(plain, patches):

@@ -75,6 +75,15 @@ def test_an_export_with_the_selftests_is_clean(tmp_path):
 
 
 @pytest.mark.guest
+def test_the_studys_export_is_clean_and_has_only_the_benchmark(tmp_path):
+    options = ("--base", "5.10", "--series", "tuning", "--module", "--selftest", "audit")
+    assert auditperf("export", *options, tmp_path / "out") == 0
+    files = {name for p in series.load("5.10", str(tmp_path / "out")).patches for name in p.files}
+    assert {"kernel/audit_benchmark.c", "tools/testing/selftests/audit/audit_bench.c"} < files
+    assert not [name for name in files if "audit_records" in name]
+
+
+@pytest.mark.guest
 def test_names_is_exported_with_its_figures_and_all_is_not(tmp_path, capsys):
     assert auditperf("export", "--series", "names", "--no-selftests", tmp_path / "out") == 0
     assert "stat-watched" in (tmp_path / "out" / series.COVER).read_text()

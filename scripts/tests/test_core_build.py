@@ -87,10 +87,18 @@ def test_fragments_go_on_top_of_the_users_config(tree, tmp_path, capsys, monkeyp
     assert "not a kernel config" in message
 
 
+def test_a_compressed_config_is_the_same_config(tmp_path):
+    plain, packed = tmp_path / "config", tmp_path / "config.gz"
+    plain.write_text("# Linux/x86 6.12.0 Kernel Configuration\nCONFIG_AUDIT=y\n")
+    packed.write_bytes(gzip.compress(plain.read_bytes()))
+    one, other = (kconfig.Profile("bench", (), user_config=path) for path in (plain, packed))
+    assert (other.start(), other.directory) == (plain.read_text(), one.directory)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (gzip.compress(b"CONFIG_AUDIT=y\n"), "is compressed"),
+        (gzip.compress(b"CONFIG_AUDIT=y\n")[:-9], "is a damaged gzip file"),
         (b"# Linux/arm64 6.12.0 Kernel Configuration\nCONFIG_AUDIT=y\n", "for arm64, not x86-64"),
     ],
     ids=["gzip", "arm64"],

@@ -80,6 +80,13 @@ def test_failed_download(tarball, capsys):
     assert not trees()
 
 
+@pytest.mark.parametrize("reply", [b"<html>Acc\xe8s refus\xe9</html>", b"\x1f\x8b\x08\xff", b""])
+def test_a_reply_that_is_no_list_of_checksums(tarball, capsys, reply):
+    tarball.with_name("sha256sums.asc").write_bytes(reply)
+    assert f"sha256sums.asc has no checksum for {tarball.name}" in failure(capsys, "build")[0]
+    assert not trees()
+
+
 def test_bad_checksum_and_then_a_good_one(tarball, capsys):
     good = tarball.read_bytes()
     tarball.write_bytes(good[:-10])

@@ -1,6 +1,8 @@
 """Kernel configurations: which fragments make one, and whether Kconfig honoured them."""
 
+import gzip
 import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from auditperf.core import cache, data
 from auditperf.core.errors import Error
 
+_GZIP = b"\x1f\x8b"
 # A distribution's config names keys and other files that only its own build has.
 _KEYS = {
     "CONFIG_SYSTEM_TRUSTED_KEYS": "",
@@ -52,9 +55,13 @@ class Profile:
     def start(self) -> str:
         if self.user_config is None:
             return ""
-        text = self.user_config.read_text("utf-8-sig", errors="replace")
-        if text.startswith("\x1f"):
-            raise Error(f"{self.user_config} is compressed; unpack it with zcat")
+        content = self.user_config.read_bytes()
+        if content.startswith(_GZIP):
+            try:
+                content = gzip.decompress(content)
+            except (gzip.BadGzipFile, EOFError, zlib.error) as failure:
+                raise Error(f"{self.user_config} is a damaged gzip file: {failure}") from None
+        text = content.decode("utf-8-sig", errors="replace")
         made_for = re.search(r"^# Linux/(\w+) ", text, re.M)
         if made_for and made_for[1] not in ("x86", "x86_64"):
             raise Error(f"{self.user_config} is a config for {made_for[1]}, not x86-64")

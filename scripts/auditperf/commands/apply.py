@@ -7,7 +7,7 @@ commits.
 import argparse
 from pathlib import Path
 
-from auditperf.core import hostcheck
+from auditperf.core import hostcheck, ui
 from auditperf.core.errors import Error
 from auditperf.source import plan, sources
 from auditperf.source.plan import Plan, Status
@@ -17,7 +17,12 @@ from auditperf.trees import additions, applying, git, trial, writing
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("tree", type=Path, help="a git tree or an unpacked tarball")
     parser.add_argument("--series", help="SERIES, SERIES/N for its first N patches, or a directory")
-    parser.add_argument("--selftests", action="store_true", help="add the kselftests")
+    parser.add_argument("--selftests", action="store_true", help="add both kselftests")
+    parser.add_argument(
+        "--selftest",
+        choices=additions.SELFTESTS,
+        help="add only this kselftest; audit is the getpid benchmark",
+    )
     parser.add_argument("--module", action="store_true", help="add the benchmark module")
     parser.add_argument(
         "--base", choices=sources.bases(), help="start from this base's patches (default: best fit)"
@@ -39,11 +44,11 @@ def run(args: argparse.Namespace) -> int:
     if tree.is_file():
         raise Error(f"{tree} is a file; unpack the tarball and name its directory")
     version = sources.tree_version(tree)
-    if args.undo == bool(args.series or args.selftests or args.module):
+    if args.undo == bool(args.series or args.selftests or args.selftest or args.module):
         raise Error("give either --undo, or any of --series, --selftests and --module")
     if git.is_tree(tree):
         hostcheck.require("git")
-    with writing.locked(tree):
+    with writing.locked(tree), writing.keeping_owner(applying.records_directory(tree)):
         if args.undo:
             name = applying.undo(tree, dry_run=args.dry_run)
             print(f"{'would undo' if args.dry_run else 'undid'} {name}")
@@ -59,7 +64,10 @@ def _apply(args: argparse.Namespace, tree: Path, version: str) -> None:
         planned = plan.best(tree, args.series, args.base, args.fuzz)
         form = "" if Path(args.series).is_dir() else f" for {planned.base}"
         print(f"{args.series}{form}, on Linux {version}:")
-    planned = additions.extend(tree, planned, selftests=args.selftests, benchmark=args.module)
+    selftests = [name for name in additions.SELFTESTS if args.selftests or name == args.selftest]
+    if selftests and hostcheck.missing("selftests"):
+        ui.warn("kselftest's build needs rsync; `auditperf setup --with selftests` says more")
+    planned = additions.extend(tree, planned, selftests=selftests, benchmark=args.module)
     print(planned.account(), flush=True)
     if planned.having(Status.CONFLICTS):
         raise Error(_refusal(tree, planned))

@@ -31,7 +31,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--optional", action="store_true", help="include the patch that the series marks optional"
     )
-    parser.add_argument("--no-selftests", action="store_true", help="leave the kselftests out")
+    selftests = parser.add_mutually_exclusive_group()
+    selftests.add_argument("--no-selftests", action="store_true", help="leave the kselftests out")
+    selftests.add_argument(
+        "--selftest",
+        choices=additions.SELFTESTS,
+        help="include only this kselftest; audit is the getpid benchmark",
+    )
     parser.add_argument("--module", action="store_true", help="include the benchmark module")
     parser.add_argument(
         "--results",
@@ -54,10 +60,11 @@ def run(args: argparse.Namespace) -> int:
         tree = sources.get(base or sources.bases()[-1], args.source).path
     if git.is_tree(tree):
         git.require_clean(tree)
+    selftests = [args.selftest] if args.selftest else list(additions.SELFTESTS)
     planned = additions.extend(
         tree,
         plan.best(tree, args.series, base, optional=args.optional),
-        selftests=not args.no_selftests,
+        selftests=[] if args.no_selftests else selftests,
         benchmark=args.module,
     )
     cover, *patches = exporting.export(
@@ -70,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
         version=args.reroll,
     )
     if exporting.NO_FIGURES in cover.read_text("utf-8"):
-        ui.warn("no stored result has this series; `auditperf bench --out DIR`, then --results DIR")
+        ui.warn("no stored result is current; `auditperf bench --out DIR`, then --results DIR")
     findings = [patchcheck.checkpatch(tree, Patch(path), path.name) for path in patches]
     print(*findings, f"wrote {cover} and {len(patches)} patches; nothing was sent", sep="\n")
     if any(finding.problems for finding in findings):

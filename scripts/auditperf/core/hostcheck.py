@@ -20,6 +20,7 @@ GROUPS = {
     "patch": "apply",
     "git": "edit, save and export",
     "config": "a distribution's kernel config",
+    "selftests": "building the kselftests in a kernel tree",
     "analyze": "analyze",
     "intake": "workloads --suite intake",
     "check": "check",

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from auditperf.core import data
 
+KCONFIG = "kernel/Kconfig.audit_benchmark"
 COPIED = {
     "kernel/audit_benchmark.c": "audit_benchmark.c",
-    "kernel/Kconfig.audit_benchmark": "Kconfig",
+    KCONFIG: "Kconfig",
 }
 
 

@@ -125,7 +125,10 @@ def from_kernel_org(version: str, scratch: Path) -> tuple[str, Path]:
                 shutil.copyfileobj(reply, file)
         except (OSError, HTTPException) as failure:
             raise Error(f"downloading {url} failed: {failure}") from None
-    if f"{cache.sha256(tarball)}  {tarball.name}" not in sums.read_text().splitlines():
+    listing = sums.read_text("utf-8", errors="replace")
+    if tarball.name not in listing:
+        raise Error(f"what {site} sent as {sums.name} has no checksum for {tarball.name}")
+    if f"{cache.sha256(tarball)}  {tarball.name}" not in listing.splitlines():
         raise Error(f"{tarball.name} does not match its checksum in {sums.name}")
     return f"kernel.org {tarball.name}", tarball
 

@@ -1,8 +1,9 @@
 """The kselftests and the benchmark module, as changes to a tree."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from auditperf.core import data
@@ -13,7 +14,7 @@ from auditperf.source.plan import Change, Plan, Status
 _KSELFTESTS = "tools/testing/selftests"
 _MAKEFILE = f"{_KSELFTESTS}/Makefile"
 _AUDIT_SOURCES = b"F:\tkernel/audit*\n"
-_SELFTESTS = {
+SELFTESTS = {
     "audit": """\
 selftests/audit: add a benchmark of syscall auditing
 
@@ -36,7 +37,7 @@ and is not for production."""
 Reader = Callable[[str], bytes | None]
 
 
-def extend(tree: Path, planned: Plan, *, selftests: bool, benchmark: bool) -> Plan:
+def extend(tree: Path, planned: Plan, *, selftests: Sequence[str], benchmark: bool) -> Plan:
     files = dict(planned.files)
 
     def read(name: str) -> bytes | None:
@@ -54,13 +55,16 @@ def extend(tree: Path, planned: Plan, *, selftests: bool, benchmark: bool) -> Pl
         files.update(changes[-1].files)
 
     if benchmark:
-        add(_MODULE, module.files(existing), module.COPIED)
-    for target, message in _SELFTESTS.items() if selftests else ():
+        wanted = module.files(existing)
+        if maintainers := read("MAINTAINERS"):
+            wanted["MAINTAINERS"] = _with_maintainer(maintainers, module.KCONFIG)
+        add(_MODULE, wanted, module.COPIED)
+    for target in selftests:
         copied = _selftest_files(target)
         wanted = copied | {_MAKEFILE: _with_target(existing(_MAKEFILE), target.encode())}
         if maintainers := read("MAINTAINERS"):
-            wanted["MAINTAINERS"] = _with_maintainer(maintainers, target)
-        add(message, wanted, copied)
+            wanted["MAINTAINERS"] = _with_maintainer(maintainers, f"{_KSELFTESTS}/{target}/")
+        add(SELFTESTS[target], wanted, copied)
     return replace(planned, changes=changes)
 
 
@@ -96,10 +100,12 @@ def _with_target(makefile: bytes, target: bytes) -> bytes:
     return makefile[:at] + b"TARGETS += " + target + b"\n" + makefile[at:]
 
 
-def _with_maintainer(maintainers: bytes, target: str) -> bytes:
-    """List a directory last in audit's entry, where it sorts."""
-    line = f"F:\t{_KSELFTESTS}/{target}/\n".encode()
-    if line in maintainers:
+def _with_maintainer(maintainers: bytes, path: str) -> bytes:
+    """List `path` among the files of audit's entry, where it sorts."""
+    line = f"F:\t{path}\n".encode()
+    files = re.search(rb"^(?:F:.*\n)*%b(?:F:.*\n)*" % re.escape(_AUDIT_SOURCES), maintainers, re.M)
+    if not files or line in files[0]:
         return maintainers
-    entry = re.escape(_AUDIT_SOURCES) + rb"(?:F:.*\n)*"
-    return re.sub(entry, lambda found: found[0] + line, maintainers, count=1)
+    earlier = takewhile(lambda other: other < line, files[0].splitlines(keepends=True))
+    at = files.start() + sum(map(len, earlier))
+    return maintainers[:at] + line + maintainers[at:]

@@ -46,6 +46,11 @@ def _history(tree: Path) -> Path:
     return git.directory(tree) / "auditperf" if git.is_tree(tree) else tree / ".auditperf"
 
 
+def records_directory(tree: Path) -> Path:
+    """Holds all that an apply or an undo writes, apart from the source files."""
+    return git.shared_directory(tree) if git.is_tree(tree) else _history(tree)
+
+
 def _entries(tree: Path) -> list[Path]:
     entries = (path.parent for path in _history(tree).glob(f"*/{_RECORD}"))
     return sorted((path for path in entries if path.name.isdecimal()), key=lambda p: int(p.name))
@@ -66,8 +71,16 @@ def _forget(entry: Path) -> None:
     writing.remove_if_empty(entry.parent)
 
 
+def _in_force(tree: Path, entry: Path) -> bool:
+    """A git tree's records are shared by its branches, and outlast a reset."""
+    record = _read(tree, entry)
+    if isinstance(record, _Copies) or (entry / _UNFINISHED).exists():
+        return True
+    return git.head_contains(tree, record.after)
+
+
 def applied(tree: Path) -> list[str]:
-    return [_read(tree, entry).name for entry in _entries(tree)]
+    return [_read(tree, entry).name for entry in _entries(tree) if _in_force(tree, entry)]
 
 
 def require_finished(tree: Path) -> None:
@@ -94,7 +107,7 @@ def apply(tree: Path, planned: Plan) -> None:
     entry = _history(tree) / str(last + 1)
     old = {name: plan.read(tree, name) for name in planned.files}
     try:
-        entry.mkdir(parents=True, exist_ok=True)
+        writing.make_directories(entry)
         (entry / _UNFINISHED).touch()
         (_commit if git.is_tree(tree) else _overwrite)(tree, planned, entry)
     except BaseException as failure:
@@ -108,16 +121,22 @@ def apply(tree: Path, planned: Plan) -> None:
 
 
 def undo(tree: Path, *, dry_run: bool = False) -> str:
-    """Take back the last apply, unless that would lose later work. Returns its name."""
+    """Take back the last apply that the tree has, unless that would lose later work."""
     if not (entries := _entries(tree)):
         raise Error(f"auditperf has applied nothing to {tree}")
-    record = _read(tree, entries[-1])
-    if isinstance(record, _Commits):
-        _uncommit(tree, record, entries[-1], dry_run)
+    entry = next((each for each in reversed(entries) if _in_force(tree, each)), entries[-1])
+    record = _read(tree, entry)
+    if isinstance(record, _Copies):
+        _restore(tree, record, entry, dry_run)
+    elif _in_force(tree, entry):
+        _uncommit(tree, record, entry, dry_run)
     else:
-        _restore(tree, record, entries[-1], dry_run)
+        where = "they have been reset or rewritten"
+        if branches := git.branches_with(tree, record.after):
+            where = f"they are on {', '.join(branches)}, so check that out first"
+        raise Error(f"HEAD of {tree} lacks the commits of {record.name}; {where}")
     if not dry_run:
-        _forget(entries[-1])
+        _forget(entry)
     return record.name
 
 
@@ -189,8 +208,6 @@ def _checked_out(tree: Path, commit: str, names: list[str]) -> Files:
 def _uncommit(tree: Path, record: _Commits, entry: Path, dry_run: bool) -> None:
     head, before, after = git.head(tree), record.before, record.after
     was_cut_short = (entry / _UNFINISHED).exists()
-    if head == before and not was_cut_short:
-        return
     if head not in (before, after):
         raise Error(
             f"HEAD of {tree} has moved since {record.name} was applied;"

@@ -39,6 +39,26 @@ def head(tree: Path) -> str:
     return run(tree, "rev-parse", "--verify", "HEAD").strip()
 
 
+def _has_commit(tree: Path, commit: str) -> bool:
+    return bool(run(tree, "rev-list", "--ignore-missing", "--no-walk", commit))
+
+
+def head_contains(tree: Path, commit: str) -> bool:
+    return _has_commit(tree, commit) and not run(tree, "rev-list", "-1", f"HEAD..{commit}")
+
+
+def branches_with(tree: Path, commit: str) -> list[str]:
+    if not _has_commit(tree, commit):
+        return []
+    arguments = (f"--contains={commit}", "--format=%(refname:short)", "refs/heads")
+    return run(tree, "for-each-ref", *arguments).splitlines()
+
+
+def shared_directory(tree: Path) -> Path:
+    """Where the objects and branches are, which for a linked worktree is in another tree."""
+    return tree / run(tree, "rev-parse", "--git-common-dir").rstrip("\n")
+
+
 def require_clean(tree: Path) -> None:
     inside = directory(tree)
     if any((inside / name).exists() for name in _UNFINISHED):

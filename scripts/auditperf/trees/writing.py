@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -27,17 +28,60 @@ def locked(tree: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _owned_by_root(top: Path) -> Iterator[tuple[str, int, os.stat_result]]:
+    """Each such entry under `top`: its name, its directory's descriptor, and its status."""
+    if not top.is_dir():
+        return
+    for _, directories, files, descriptor in os.fwalk(top):
+        for name in (*directories, *files):
+            with suppress(FileNotFoundError):
+                status = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
+                if status.st_uid == 0:
+                    yield name, descriptor, status
+
+
+@contextmanager
+def keeping_owner(top: Path) -> Iterator[None]:
+    """What root makes under another user's `top` meanwhile goes to the owner of its directory."""
+    if os.geteuid():
+        yield
+        return
+    # The number alone would not do, because a new file may reuse it.
+    old = {(status.st_ino, status.st_ctime_ns) for _, _, status in _owned_by_root(top)}
+    try:
+        yield
+    finally:
+        for name, descriptor, status in _owned_by_root(top):
+            is_linked = stat.S_ISREG(status.st_mode) and status.st_nlink > 1
+            owner = os.fstat(descriptor)
+            if owner.st_uid and not is_linked and (status.st_ino, status.st_ctime_ns) not in old:
+                os.chown(name, owner.st_uid, owner.st_gid, dir_fd=descriptor, follow_symlinks=False)
+
+
+def _give(path: Path, like: os.stat_result) -> None:
+    """Only root can give a file away, and only root's files would lock their tree's owner out."""
+    if os.geteuid() == 0 and like.st_uid:
+        os.chown(path, like.st_uid, like.st_gid, follow_symlinks=False)
+
+
+def make_directories(path: Path) -> list[Path]:
+    """Make `path`, with the owner and permissions of what is above. Returns those that are new."""
+    missing = [each for each in (*reversed(path.parents), path) if not each.exists()]
+    for directory in missing:
+        directory.mkdir()
+        directory.chmod(directory.parent.stat().st_mode)
+        _give(directory, directory.parent.stat())
+    return missing
+
+
 def _beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.auditperf")
 
 
 def _prepare(path: Path, content: bytes, cleanup: ExitStack) -> None:
-    """What is new takes its permissions from its directory, and not from the umask."""
-    for directory in reversed(path.parents):
-        if not directory.exists():
-            directory.mkdir()
-            cleanup.callback(remove_if_empty, directory)
-            directory.chmod(directory.parent.stat().st_mode)
+    """What is new takes its owner and permissions from its directory, and not from the umask."""
+    for directory in make_directories(path.parent):
+        cleanup.callback(remove_if_empty, directory)
     new_mode = path.parent.stat().st_mode & (0o777 if content.startswith(b"#!") else 0o666)
     cleanup.callback(_beside(path).unlink, missing_ok=True)
     _beside(path).unlink(missing_ok=True)
@@ -49,6 +93,7 @@ def _prepare(path: Path, content: bytes, cleanup: ExitStack) -> None:
     except OSError as failure:
         raise Error(f"cannot write {path}: {failure.strerror}") from None
     _beside(path).chmod(path.stat().st_mode if path.exists() else new_mode)
+    _give(_beside(path), (path if path.exists() else path.parent).stat())
 
 
 def remove_if_empty(directory: Path) -> None:

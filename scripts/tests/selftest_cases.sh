@@ -77,6 +77,9 @@ measuring() {
 	try no-context quick --no-context --json /out/no-context.json
 	try module quick --module --json /out/module.json
 	try cold quick --module --working-set 64 --json /out/cold.json
+	echo 3 >/sys/module/audit_benchmark/parameters/runs
+	echo 0 >/sys/module/audit_benchmark/parameters/working_set_kb
+	try by-hand audit_bench --exec cat /sys/kernel/debug/audit_benchmark/run
 	try load audit_bench --time-load --rules 500 --json /out/load.json
 	try exec audit_bench --loginuid 7 --exec sh -c \
 		'auditctl -l >/out/exec.rules; cat /proc/self/loginuid; exit 3'

@@ -105,6 +105,17 @@ def test_module_counts_what_audit_adds_to_the_syscall(counted):
         assert instructions(counted, name) == pytest.approx(added, rel=0.15)
 
 
+def test_the_module_by_hand_runs_under_rules_and_counts_them(counted):
+    check(counted, "by-hand", PASS, "context=1 exit_rules=37\n", "rules: 37 loaded")
+
+
+@pytest.mark.parametrize("name", ["default", "module", "load"])
+def test_an_emulated_time_is_not_shown(counted, name):
+    check(counted, name, PASS, "no time is shown, because the CPU is emulated")
+    assert not re.search(r"\bns\b", counted.read(f"{name}.out"))
+    assert samples(counted, name)[0]["emulated"] is True
+
+
 def test_printed_rules_are_the_loaded_rules(counted):
     assert len(counted.read("exec.rules").splitlines()) == 37
     assert counted.read("printed.rules") == counted.read("exec.rules")

@@ -185,12 +185,16 @@ static int run_tests(void)
 
 static int run_command(void)
 {
+	struct census census;
 	int status;
 
 	set_up();
 	if (get_status().enabled != AUDIT_LOCKED && !check_context())
 		return KSFT_FAIL;
 	close(monitor.fd);
+	census = take_census();
+	complain("rules: %u loaded, %u on the exit list%s", census.total, census.exit,
+		 cpu_is_emulated() ? "; the CPU is emulated, so no time is a latency" : "");
 	status = task_exec();
 	return host_release() ? status : KSFT_FAIL;
 }

@@ -104,7 +104,7 @@ static void time_module(const struct call *call, struct samples *samples, unsign
 
 	errno = 0;
 	file = fopen(MODULE_RUN, "r");
-	if (!file || fscanf(file, "nr=%*d working_set_kb=%*u context=%d", &context) != 1)
+	if (!file || fscanf(file, "nr=%*d working_set_kb=%*u context=%d%*[^\n]", &context) != 1)
 		die("cannot read %s: %s", MODULE_RUN, strerror(errno ?: EPROTO));
 	if (context == options.no_context)
 		die("the module reports context=%d, which is not what was asked for", context);

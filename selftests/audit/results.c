@@ -4,12 +4,29 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include "options.h"
 #include "report.h"
 #include "results.h"
 
+#define CPUID_HYPERVISOR	0x40000000
+#define NO_TIME			"no time is shown, because the CPU is emulated"
+
 static FILE *json;
+
+/* The CPU's name cannot tell: QEMU gives the same names with KVM and without. */
+bool cpu_is_emulated(void)
+{
+	unsigned int id[4] = { };
+
+#ifdef __x86_64__
+	__cpuid(CPUID_HYPERVISOR, id[0], id[1], id[2], id[3]);
+#endif
+	return !memcmp(&id[1], "TCGTCGTCGTCG", 12);
+}
 
 static const char *boolean(bool value)
 {
@@ -35,6 +52,7 @@ static void put_array(const char *name, const unsigned long long *values)
 
 static void end_object(const struct census *census, unsigned int call)
 {
+	fprintf(json, ",\"emulated\":%s", boolean(cpu_is_emulated()));
 	fprintf(json, ",\"rules\":{\"total\":%u,\"exit\":%u,\"covering\":%u}}\n",
 		census->total, census->exit, census->covering[call]);
 	if (fflush(json) || ferror(json))
@@ -56,6 +74,10 @@ void results_note(unsigned int call, const struct task *task)
 	unsigned int run, runs = options.runs;
 	double ns[MAX_RUNS], sum = 0;
 
+	if (cpu_is_emulated()) {
+		tap_note("%s: " NO_TIME, options.calls[call]->name);
+		return;
+	}
 	for (run = 0; run < runs; run++) {
 		ns[run] = ((double)samples->ns[run] - samples->clock_ns[run]) / options.iterations;
 		sum += ns[run];
@@ -86,8 +108,11 @@ void results_save(const struct task *task, const struct census *census, bool pro
 
 void results_save_load(const struct load_cost *cost, const struct census *census)
 {
-	tap_note("load %llu ns, delete %llu ns, Slab %+ld kB, VmallocUsed %+ld kB",
-		 cost->load_ns, cost->delete_ns, cost->slab_kb, cost->vmalloc_kb);
+	if (cpu_is_emulated())
+		tap_note("load: " NO_TIME);
+	else
+		tap_note("load %llu ns, delete %llu ns", cost->load_ns, cost->delete_ns);
+	tap_note("Slab %+ld kB, VmallocUsed %+ld kB", cost->slab_kb, cost->vmalloc_kb);
 	if (!json)
 		return;
 	fprintf(json, "{\"format\":1,\"method\":\"load\",\"load_ns\":%llu,\"delete_ns\":%llu",

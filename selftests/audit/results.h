@@ -21,6 +21,7 @@ struct load_cost {
 	bool enabled;
 };
 
+bool cpu_is_emulated(void);
 void results_open(void);
 void results_note(unsigned int call, const struct task *task);
 void results_save(const struct task *task, const struct census *census, bool proven);

@@ -139,6 +139,18 @@ static int bench_report(struct seq_file *m, const struct bench *b)
 	return 0;
 }
 
+static unsigned int bench_exit_rules(void)
+{
+	unsigned int count = 0;
+	struct audit_entry *e;
+
+	rcu_read_lock();
+	list_for_each_entry_rcu(e, &audit_filter_list[AUDIT_FILTER_EXIT], list)
+		count++;
+	rcu_read_unlock();
+	return count;
+}
+
 static int bench_run_show(struct seq_file *m, void *unused)
 {
 	struct audit_context *ctx = audit_context();
@@ -170,7 +182,8 @@ static int bench_run_show(struct seq_file *m, void *unused)
 			return -ENOMEM;
 	}
 
-	seq_printf(m, "nr=%d working_set_kb=%u context=%d\n", b.nr, kb, !!ctx);
+	seq_printf(m, "nr=%d working_set_kb=%u context=%d exit_rules=%u\n",
+		   b.nr, kb, !!ctx, bench_exit_rules());
 
 	/*
 	 * Audited syscalls do not nest, so end this read() as far as audit can

@@ -48,7 +48,7 @@ def steps_result(control=0, noise=1):
     timed = [
         replace(each, method="uml", boot=boot, runs=[each.value / 10 + noise * boot])
         for boot in range(6)
-        for each in [*counted, sample(records.CONTROL, 1500 + control)]
+        for each in [*counted, sample(records.CONTROL, 1500 + control + noise * (50 - 20 * boot))]
     ]
     steps = {"tuning/1": "baseline", "tuning/2": "tuning/1", "index/7": "index/6"}
     return result("steps", steps, counted + timed)
@@ -65,8 +65,9 @@ def test_steps_report(tmp_path):
         "| baseline | 1,500 | 1,500 | 1,500 | 1,500 | 1 | 1,300 |  |  | 1,639 |",
         "| 1 | 900 | -400 (-26.7%) | no change |  |",
         "| index/7 | 400 | 400 | 400 | 400 | 1 | 200 | -1,100 (-73.3%) |  |  |",
-        "| tuning/2 | 110.0 | 112.5 | 112.5 | 115.0 | 6 | 90.0 | -40.0 (-26.2%) [-43.0, -37.0] "
-        "| no measurable change [-3.0, +3.0] |",
+        "| tuning/2 | 111.8 | 112.5 | 112.5 | 113.1 | 6 | 90.0 | -26.2% [-26.7%, -25.8%] "
+        "| no measurable change [+0.0%, +0.0%] |",
+        "the baseline's boots took 150.0 to 155.0 ns",
         "tuning/1, adds 4.5 times as much as index/7",
         "- A note.",
     ):

@@ -171,6 +171,21 @@ def test_guests_in_a_round_take_turns():
     assert last - first >= 1
 
 
+def test_every_guest_of_a_round_boots_a_new_copy_of_its_image():
+    built = Builder(sources.get("5.10")).build(series.BASELINE, kconfig.BENCH)
+    images, files = [], {built.image.stat().st_ino}
+
+    class Watched(Qemu):
+        def command(self, kernel, job):
+            images.append(kernel.image)
+            files.add(kernel.image.stat().st_ino)
+            return super().command(kernel, job)
+
+    turns.together(Watched(), [(built, Job("printf . >&9; head -c1 <&9"))] * 2, seed=0)
+    assert len(files) == 3
+    assert not any(image.exists() for image in images)
+
+
 @pytest.mark.long
 def test_production_has_ext4_fuse_selinux_and_locks(tmp_path):
     result = bench(tmp_path, "--base 7.3 --suite calls --series baseline")

@@ -39,8 +39,10 @@ def test_steps():
         **{NO_CONTEXT: 200, "zero rules": 300, "baseline": 1500},
         **{"tuning/1": 1100, "tuning/2": 1100, "index/7": 400},
     }
-    assert (names(timed)[-1], bars(timed)[-1]) == ("index/7", 42.5)
-    assert list(timed.lines[-1].get_xdata()) == [40, 41, 42, 43, 44, 45]
+    assert (names(timed)[-1], bars(timed)[-1]) == ("index/7", pytest.approx(42.5, abs=0.01))
+    assert list(timed.lines[-1].get_xdata()) == pytest.approx(
+        [152.5 * (40 + boot) / (150 + boot) for boot in range(6)]
+    )
 
 
 def test_scaling():

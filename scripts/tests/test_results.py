@@ -63,7 +63,7 @@ def test_stored_results_are_of_the_patches_that_ship():
         ("matching.samples.json", "| after 1,000 others | 38,872 | 19,617 (-49.5%) |"),
         ("programs.raw.json", "| dd | index/9 | 12,294,527 | 0.24% | +30.4% | -58.1% |"),
         ("rate.raw.json", "| 0 | 454,415 | 31.1% | 31.3% | 6.1% |"),
-        ("cold.raw.json", " | 47 | 79 | 6 | -279 (-82.4%) [-314, -233] |"),
+        ("cold.raw.json", "| 0 | index/7 | 26 | 53 | 51 | 73 | 6 | -84.8% [-92.4%, -78.3%] |"),
         ("raw.json", "| ns: +201.2 (+61.3%) [+149.9, +292.6] | timed |"),
     ],
 )

@@ -53,8 +53,29 @@ def test_counts_need_no_interval_unless_they_disagree():
 
 
 def test_rounds_cancel_what_they_share_and_have_the_sign_tests_interval():
-    before = [1000 * n for n in range(10)]
-    boots = {"baseline": before, "a/1": [value + n for n, value in enumerate(before)]}
+    before = [1000 * n for n in range(1, 11)]
+    boots = {"baseline": before, "a/1": [value * (1 + n / 100) for n, value in enumerate(before)]}
     change = comparison.compare(boots, "baseline", rounds=True)["a/1"].against_previous
-    assert (change.delta, change.interval) == (4.5, (1, 8))
+    assert change.text() == "+4.5% [+1.0%, +8.0%]"
     assert not comparison.compare(boots, "baseline")["a/1"].against_previous.measurable
+
+
+def test_rounds_of_two_speeds_give_one_ratio_and_medians_that_show_it():
+    speeds = [80] * 11 + [130] * 10
+    # Two slow boots in fast rounds put the patch's own median above the baseline's.
+    patched = [125, 125, *(0.95 * speed for speed in speeds[2:])]
+    boots = {"baseline": speeds, "a/1": patched, "a/2": [value / 5 for value in patched]}
+    assert stats.summarize(patched).median > 80
+    rows = comparison.compare(boots, "baseline", rounds=True).values()
+    assert [row.median for row in rows] == pytest.approx([80, 76, 15.2])
+    assert [row.changes(1) for row in rows] == [
+        ["", ""],
+        ["-5.0% [-5.0%, -5.0%]"] * 2,
+        ["-81.0% [-81.0%, -81.0%]", "-80.0% [-80.0%, -80.0%]"],
+    ]
+
+
+def test_a_time_of_nothing_has_no_ratio():
+    boots = {"baseline": [0, 1, 2, 3], "a/1": [10, 11, 12, 13]}
+    row = comparison.compare(boots, "baseline", rounds=True)["a/1"]
+    assert (row.median, row.against_baseline.delta) == (11.5, 10)

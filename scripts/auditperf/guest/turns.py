@@ -2,15 +2,24 @@
 
 A busy neighbour slows a whole boot by far more than a patch changes it. In turns of about a
 millisecond, every guest meets the same quiet moments.
+
+Each guest boots its own new copy of the image. User-Mode Linux runs from the file's pages in the
+host's page cache, and where those lie can cost a quarter of the time. With one file, every boot of
+a kernel would pay the same, and no number of rounds could tell that from the effect of a patch.
 """
 
 import os
 import random
+import shutil
 import socket
+import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
 
 from auditperf.build.kernel import Kernel
+from auditperf.core import cache
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.machine import Machine, ends, judge
 
@@ -35,9 +44,12 @@ def together(machine: Machine, boots: Sequence[tuple[Kernel, Job]], seed: int) -
         os.sched_setaffinity(0, sorted(cpus)[-max(job.cpus for _, job in boots) :])
         for index in shuffler.sample(range(len(boots)), len(boots)):
             kernel, job = boots[index]
+            directory = tempfile.TemporaryDirectory(dir=cache.area("runs"), prefix="image-")
+            copy = replace(kernel, path=Path(stack.enter_context(directory)))
+            shutil.copy(kernel.image, copy.image)
             ours, theirs = map(stack.enter_context, socket.socketpair())
             ours.settimeout(job.timeout)
-            guests[index] = stack.enter_context(machine.started(kernel, job, theirs.fileno()))
+            guests[index] = stack.enter_context(machine.started(copy, job, theirs.fileno()))
             theirs.close()
             waiting += [ours] * _asks(ours, after_turn=False)
         while waiting:

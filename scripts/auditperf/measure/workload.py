@@ -72,8 +72,10 @@ class Workload:
         notes = list(setting.lineup.notes)
         for _, index, outcome in setting.run(suite, method, entrants):
             samples += read(entrants[index].name, outcome)
-            rejected = setting.loaded(self.rules, outcome).rejected if self.rules else ()
-            notes += (f"Not loaded: {remark}" for remark in rejected)
+            if self.rules:
+                loaded = setting.loaded(self.rules, outcome)
+                notes.append(f"{self.rules.name}: {len(loaded.lines):,} rules loaded.")
+                notes += (f"Not loaded: {remark}" for remark in loaded.rejected)
         return Run(
             suite,
             method.name,

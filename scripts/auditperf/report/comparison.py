@@ -9,8 +9,11 @@ from auditperf.samples.records import NO_CONTEXT, ZERO_RULES, previous
 
 COLUMNS = ("min", "mean", "median", "max", "n")
 CHANGES = ("vs baseline", "vs previous")
-PAIRED_FROM = 10
-"""With fewer rounds, the interval of their differences is their whole range, or nearly."""
+BY_ROUND = (
+    "Whole rounds run faster or slower, so each is scaled until its baseline boot is the "
+    "baseline's median. A change is the median of the rounds' ratios, with its "
+    f"{stats.CONFIDENCE:.0%} interval."
+)
 STEADY = 0.015
 """The control's whole interval must lie within this share of the baseline."""
 
@@ -19,7 +22,7 @@ STEADY = 0.015
 class Row:
     name: str
     values: Sequence[float]
-    """One for each boot."""
+    """One for each boot. Those of rounds are scaled, as BY_ROUND says."""
     summary: Summary | None
     against_baseline: Change | None
     against_previous: Change | None
@@ -47,13 +50,23 @@ def compare(
 ) -> dict[str, Row]:
     """`rounds` says that the boots at one index were taken together."""
 
+    def has_ratios(name: str) -> bool:
+        whole = len({len(values) for values in boots.values()}) == 1
+        # What is left of a short time, less the clock's own, can be nothing.
+        return rounds and whole and min(boots.get(name, ()), default=0) > 0
+
+    if has_ratios(baseline):
+        boots = {name: stats.at_median_speed(boots[baseline], own) for name, own in boots.items()}
+
     def change(before: str | None, after: str) -> Change | None:
-        if before in (None, after) or after in (NO_CONTEXT, ZERO_RULES):
+        if before is None or before == after or after in (NO_CONTEXT, ZERO_RULES):
             return None
-        old, new = boots.get(before or ""), boots[after]
-        if rounds and old and len(old) == len(new) >= PAIRED_FROM:
+        old, new = boots.get(before), boots[after]
+        if not (old and new):
+            return None
+        if has_ratios(before):
             return stats.paired(old, new)
-        return stats.change(old, new, exact=exact) if old and new else None
+        return stats.change(old, new, exact=exact)
 
     return {
         name: Row(

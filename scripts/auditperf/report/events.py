@@ -2,7 +2,7 @@
 
 import statistics
 
-from auditperf.report import labels, stats
+from auditperf.report import comparison, labels
 from auditperf.report.estimate import STUDY_GHZ, STUDY_IPC
 from auditperf.report.table import Table
 from auditperf.samples.records import BASELINE, CONTROL, NO_CONTEXT
@@ -10,16 +10,13 @@ from auditperf.samples.workloads import CALLER, UNRECORDED, Run
 
 
 def timed(run: Run) -> list[Table]:
-    before, grid = run.boots(step=BASELINE), []
-    for step in (NO_CONTEXT, BASELINE, CONTROL, *run.audited[1:]):
-        boots = run.boots(step=step)
-        change = "" if step in (NO_CONTEXT, BASELINE) else stats.paired(before, boots).text(0)
-        grid.append([step, f"{statistics.median(boots):,.0f}", change])
+    steps = (NO_CONTEXT, BASELINE, CONTROL, *run.audited[1:])
+    rows = comparison.compare({step: run.boots(step=step) for step in steps}, BASELINE, rounds=True)
+    grid = [[step, f"{row.median:,.0f}", row.changes(0)[0]] for step, row in rows.items()]
     notes = [
         f"{labels.how(run)}: the entry and exit hooks of a call with no name, up to queueing its "
         "SYSCALL, PROCTITLE and EOE records.",
-        f"{len(before)} paired rounds. A change is the median of each round's difference, with "
-        f"its {stats.CONFIDENCE:.0%} interval.",
+        f"{len(rows[BASELINE].values)} paired rounds. {comparison.BY_ROUND}",
     ]
     title = f"Nanoseconds for an event in the caller, {labels.subject(run)}"
     return [Table(title, ["kernel", "ns", "against baseline"], grid, notes)]

@@ -57,6 +57,16 @@ class Change:
         return f"{estimate if self.measurable else 'no measurable change'} [{low}, {high}]"
 
 
+class Ratio(Change):
+    """A change that was found as a share. It holds in the unit at the speed of `reference`."""
+
+    def text(self, digits: int = 1) -> str:
+        if self.interval is None:
+            return "too few samples"
+        share, low, high = (f"{n / self.reference:+.1%}" for n in (self.delta, *self.interval))
+        return f"{share if self.measurable else 'no measurable change'} [{low}, {high}]"
+
+
 def change(before: Sequence[float], after: Sequence[float], *, exact: bool = False) -> Change:
     """The Hodges-Lehmann shift from `before` to `after`, with its Mann-Whitney interval.
 
@@ -72,12 +82,22 @@ def change(before: Sequence[float], after: Sequence[float], *, exact: bool = Fal
 
 
 def paired(before: Sequence[float], after: Sequence[float]) -> Change:
-    """The median difference of samples that were taken in pairs, with the sign test's interval."""
-    differences = sorted(new - old for old, new in zip(before, after, strict=True))
+    """The median ratio of samples that were taken in pairs, with the sign test's interval.
+
+    What disturbs a pair multiplies both its times, so differences would mix several speeds.
+    """
+    reference = statistics.median(before)
+    differences = sorted(value - reference for value in at_median_speed(before, after))
     n, alpha = len(differences), (1 - CONFIDENCE) / 2
     tail = sum(ways <= alpha * 2**n for ways in accumulate(math.comb(n, k) for k in range(n)))
     interval = (differences[tail - 1], differences[-tail]) if tail else None
-    return Change(statistics.median(differences), statistics.median(before), interval)
+    return Ratio(statistics.median(differences), reference, interval)
+
+
+def at_median_speed(reference: Sequence[float], values: Sequence[float]) -> list[float]:
+    """Each of `values` as if its partner in `reference` had been the median."""
+    median = statistics.median(reference)
+    return [median * (value / partner) for partner, value in zip(reference, values, strict=True)]
 
 
 @memoize

@@ -38,8 +38,10 @@ def rows(result: Result, method: str) -> dict[str, Row]:
 
 
 def added(result: Result, method: str, row: Row) -> float:
-    own, baselines = (_values(result, method, step, NO_CONTEXT) for step in (row.name, BASELINE))
-    return row.median - stats.summarize(own or baselines).median
+    """A step has a boot of its own with no context only where it is counted."""
+    if KINDS[method].exact and (own := _values(result, method, row.name, NO_CONTEXT)):
+        return row.median - stats.summarize(own).median
+    return row.median - rows(result, method)[NO_CONTEXT].median
 
 
 def figures(result: Result) -> list[dict[str, object]]:
@@ -73,6 +75,9 @@ def tables(result: Result) -> list[Table]:
         findings = [f"{kind.description}.", *comparison.doubts(measured.get(CONTROL))]
         if kind.exact or comparison.steady(measured[CONTROL]):
             findings += _ratio({name: added(result, method, r) for name, r in measured.items()})
+        if not kind.exact:
+            raw = stats.summarize(_values(result, method, BASELINE, first.case))
+            findings.append(f"the baseline's boots took {raw.min:,.1f} to {raw.max:,.1f} ns.")
         notes += (f"{kind.heading}: {finding}" for finding in findings)
     notes.append(
         f"n is boots, and added is over no audit context. The kernel had {first.rules['exit']:,} "
@@ -81,7 +86,7 @@ def tables(result: Result) -> list[Table]:
     )
     if result.select(step=CONTROL):
         notes.append(
-            f"A timed change is a median of differences, with its {stats.CONFIDENCE:.0%} interval. "
+            f"{comparison.BY_ROUND} "
             f'"{CONTROL}" is the control: the same kernel, booted as if it were another.'
         )
     notes += [f"{step.name}: {_patches(step, result)}" for step in result.steps[1:]]

@@ -96,6 +96,7 @@ def cold(run: Run) -> list[Table]:
             timed,
             [
                 f"{labels.how(run)}: audit's entry and exit hooks alone, in paired boots.",
+                comparison.BY_ROUND,
                 "The time of an empty interval is subtracted. With no audit context, what is left "
                 "is the test for a context and the cache misses of the timing loop.",
             ],
@@ -118,11 +119,13 @@ def contention(run: Run) -> list[Table]:
     grid = []
     for step in run.distinct("step"):
         one, apart = (run.boots(step=step, program=kind) for kind in run.distinct("program"))
-        medians = (f"{statistics.median(boots):,.0f}" for boots in (apart, one))
+        scaled = stats.at_median_speed(apart, one)
+        medians = (f"{statistics.median(boots):,.0f}" for boots in (apart, scaled))
         grid.append([step, *medians, str(len(one)), stats.paired(apart, one).text(0)])
     notes = [
         f"{labels.how(run)}: the whole syscall, most of which is User-Mode Linux's own.",
-        f"Sharing: the median of each boot's difference, with its {stats.CONFIDENCE:.0%} interval.",
+        "Each boot is scaled until its time in separate directories is their median. Sharing costs "
+        f"the median of the boots' ratios, with its {stats.CONFIDENCE:.0%} interval.",
     ]
     columns = ["kernel", "separate directories", "one directory", "boots", "sharing costs"]
     return [

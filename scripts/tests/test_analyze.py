@@ -125,6 +125,31 @@ def test_the_loop_of_a_global_function_that_ends_on_a_register(tmp_path):
     assert (code.loop.ends_on, code.loop.mask_taken) == ("register", False)
 
 
+@pytest.mark.parametrize(
+    ("compare", "address", "found"),
+    [
+        # The function has 3 bytes before the loop, and 8 of the loop before this compare.
+        ("cmp %rbp, %rbx", 0, []),
+        ("cmp %rbp, %rbx", 15, []),
+        ("cmp %rbp, %rbx", 16, ["cmp %rbp,%rbx; jne (5 bytes at 0x1b)"]),
+        ("cmp %rbp, %rbx", 20, ["cmp %rbp,%rbx; jne (5 bytes at 0x1f)"]),
+        ("cmp %rbp, %rbx", 21, []),
+        ("cmp %rbp, %rbx", 27, ["test %eax,0x30(%rbx); jne (5 bytes at 0x1e)"]),
+        # A compare of memory with an immediate does not fuse, so only the jump counts.
+        ("cmpl $0, (%rbx)", 20, []),
+        ("cmpl $0, (%rbx)", 16, ["jne (2 bytes at 0x1e)"]),
+    ],
+)
+def test_a_jump_on_a_32_byte_boundary_is_found_where_it_is_linked(
+    tmp_path, compare, address, found
+):
+    walker, loop = "audit_filter_syscall", TUNED.replace("cmp %rbp, %rbx", compare)
+    hook = f"mov $audit_filter_list, %rdi; call {walker}"
+    text = WALK.format(loop=loop, walker=walker, hook=hook)
+    functions = disassembly.read(compiled(tmp_path, "unit.s", text))
+    assert codegen.on_boundaries(functions, {walker: address}) == found
+
+
 def test_verdicts(tmp_path):
     tuned = examine(tmp_path, TUNED)
 

@@ -9,7 +9,7 @@ import pytest
 
 from auditperf import cli
 from auditperf.build import kconfig, kernel
-from auditperf.core import data
+from auditperf.core import data, proc
 from auditperf.core.errors import Error
 from auditperf.guest import programs, selftest
 from auditperf.guest.job import Job
@@ -20,6 +20,7 @@ from auditperf.measure.methods import UML
 from auditperf.rulefile import reader
 from auditperf.samples import geometry, placement, sampled, store
 from auditperf.samples.counts import Counts, total
+from auditperf.samples.symbols import Symbols
 from auditperf.source import series, sources
 from auditperf.verify import builds
 
@@ -162,9 +163,8 @@ def test_with_names_a_lookup_takes_no_reference_and_reads_no_xattr():
 
 
 def test_analyze_from_end_to_end(tmp_path):
-    options = (
-        "--series tuning/1 --part layout code counts placement --syscall getpid --compiler gcc"
-    )
+    parts = "layout code jumps counts placement"
+    options = f"--series tuning/1 --part {parts} --syscall getpid --compiler gcc"
     assert cli.main(["analyze", *options.split(), "--out", str(tmp_path)]) == 0
     analysis = store.load_any(tmp_path / "raw.json")
     stock, tuned = (sum(cost.added.values()) for cost in analysis.costs)
@@ -174,6 +174,20 @@ def test_analyze_from_end_to_end(tmp_path):
     assert f"{stock:,} on baseline, {tuned:,} on tuning" in page
     assert "changes the loop" in page
     assert "kmalloc-512" in page
+    assert "cross or end on a 32-byte boundary" in page
+    assert [found.jumps is None for found in analysis.alignments] == [False, False]
+
+
+def test_the_jumps_on_boundaries_are_where_the_linked_kernel_has_them(baseline):
+    compiled = objects.compile_step(baseline.source, baseline.step, kconfig.BENCH, debug=True)
+    functions = disassembly.read(compiled[0])
+    name = codegen.examine([functions]).loop.function
+    start = Symbols((baseline.path / "System.map").read_text()).addresses[name]
+    dump = ["objdump", f"--disassemble={name}", "--insn-width=15", baseline.path / "vmlinux"]
+    linked = {i.address: i.mnemonic for i in disassembly.parse(proc.output(dump))[name]}
+    moved = start - functions[name][0].address
+    jumps = [i for i in functions[name] if i.conditional]
+    assert [linked[moved + i.address] for i in jumps] == [i.mnemonic for i in jumps] != []
 
 
 @pytest.mark.long

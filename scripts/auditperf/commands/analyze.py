@@ -1,8 +1,9 @@
 """Find out why the exit filter costs what it does, and write a report.
 
-The parts are: layout (pahole), code (the loop, by compiler and patch), counts (perf stat's table
-and each function, from a QEMU plugin), placement (the best and the worst, modelled) and timing
-(many boots; it needs a quiet machine).
+The parts are: layout (pahole), code (the loop, by compiler and patch), jumps (those of the
+loop that lie on a 32-byte boundary in the linked kernel), counts (perf stat's table and each
+function, from a QEMU plugin), placement (the best and the worst, modelled) and timing (many boots;
+it needs a quiet machine).
 """
 
 import argparse
@@ -41,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--each",
         action="store_true",
-        help=f"counts: boot every patch (default: only of a series of up to {_EACH_UP_TO})",
+        help=f"jumps, counts: every patch (default: only of a series of up to {_EACH_UP_TO})",
     )
     many("--syscall", choices=PLAIN, help="for counts (default: getpid stat)")
     many("--compiler", metavar="CC", help="for code (default: --cc, and the newest clang)")
@@ -65,7 +66,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _check(parts: list[str], compilers: list[str], rules: profile.Rules) -> None:
-    tools = {"layout": ["pahole"], "code": ["objdump", *compilers]}
+    tools = {"layout": ["pahole"], "code": ["objdump", *compilers], "jumps": ["objdump"]}
     if absent := [t for part in parts for t in tools.get(part, ()) if not shutil.which(t)]:
         raise Error(
             f"this machine lacks {', '.join(absent)}; install that, or use --part or --compiler"
@@ -74,7 +75,7 @@ def _check(parts: list[str], compilers: list[str], rules: profile.Rules) -> None
     if {"placement", "timing"} & set(parts) and not 0 < count <= _MOST_PLACED:
         raise Error(
             f"placement and timing take 1 to {_MOST_PLACED} rules, not {count:,}; "
-            "use --part layout code counts"
+            "use --part layout code jumps counts"
         )
 
 
@@ -106,9 +107,11 @@ def _collect(args: argparse.Namespace) -> Path:
         collector.layout()
     if "code" in parts:
         collector.code(compilers)
+    built = chosen if args.each else lineup.choose(args.base, names, _EACH_UP_TO)
+    if "jumps" in parts:
+        collector.jumps(built.steps)
     if "counts" in parts:
-        booted = chosen if args.each else lineup.choose(args.base, names, _EACH_UP_TO)
-        collector.counts(booted.steps, list(dict.fromkeys(args.syscall or ["getpid", "stat"])))
+        collector.counts(built.steps, list(dict.fromkeys(args.syscall or ["getpid", "stat"])))
     if "placement" in parts:
         collector.placement()
     if "timing" in parts:

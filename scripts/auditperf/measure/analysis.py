@@ -14,9 +14,10 @@ from auditperf.guest.machine import Machine
 from auditperf.guest.qemu import kvm_works
 from auditperf.measure import codegen, disassembly, methods, objects, profile, skew
 from auditperf.samples import perfstat
-from auditperf.samples.analysis import Analysis, Compiled, Cost, Layout
+from auditperf.samples.analysis import Alignment, Analysis, Compiled, Cost, Layout
 from auditperf.samples.counts import Counts
 from auditperf.samples.placement import CHURN, FORCED
+from auditperf.samples.symbols import Symbols
 from auditperf.source import plan
 from auditperf.source.series import BASELINE, Step
 
@@ -81,6 +82,13 @@ class Collector:
             for step in self.steps:
                 code = codegen.examine([disassembly.read(o) for o in self._objects(step, compiler)])
                 self.analysis.compiled.append(Compiled(step.name, version, code))
+
+    def jumps(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            linked = Symbols((self._build(step).path / "System.map").read_text()).addresses
+            functions = disassembly.read(self._objects(step, self.builder.compiler)[0])
+            found = codegen.on_boundaries(functions, linked)
+            self.analysis.alignments.append(Alignment(step.name, found))
 
     def counts(self, steps: Sequence[Step], syscalls: Sequence[str]) -> None:
         real = self._has_counters()

@@ -1,7 +1,7 @@
 """What a compiler made of the walk over the exit list."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
 from auditperf.core import cache
@@ -12,6 +12,14 @@ _EXIT_HOOK = "__audit_syscall_exit"
 _LISTS = "audit_filter_list"
 _EVALUATE = "audit_filter_rules"
 _WALKERS = ("audit_filter_syscall", "__audit_filter_op")
+_BOUNDARY = 32
+# Which jumps a Skylake does not fuse with each instruction that can fuse at all.
+_ON_RARE_FLAGS = ("js", "jns", "jp", "jnp", "jo", "jno")
+_UNFUSED = {
+    **dict.fromkeys(("test", "and"), ()),
+    **dict.fromkeys(("cmp", "add", "sub"), _ON_RARE_FLAGS),
+    **dict.fromkeys(("inc", "dec"), (*_ON_RARE_FLAGS, "ja", "jae", "jb", "jbe")),
+}
 
 
 def _plain(name: str) -> str:
@@ -102,6 +110,36 @@ def _operand_kind(end: Instruction | None) -> Literal["immediate", "register", "
     if end.operands[0].startswith("$"):
         return "immediate"
     return "memory" if any(map(in_memory, end.operands)) else "register"
+
+
+def _fuses(first: Instruction, jump: Instruction) -> bool:
+    name = re.sub(r"(?<=...)[bwlq]$", "", first.mnemonic)
+    if name not in _UNFUSED or not jump.conditional or jump.mnemonic in _UNFUSED[name]:
+        return False
+    if not any(map(in_memory, first.operands)):
+        return True
+    stores = name not in ("cmp", "test") and in_memory(first.operands[-1])
+    return not (stores or first.operands[0].startswith("$") or "(%rip)" in first.text)
+
+
+def on_boundaries(functions: Functions, linked: Mapping[str, int]) -> list[str] | None:
+    """The loop's jumps that cross or end on a 32-byte boundary, each with what it is fused to.
+
+    An object does not tell where it will lie, so `linked` has the address of each function in
+    the kernel. None if there is no loop.
+    """
+    run = _iteration(_way_in(functions))
+    if not run or run[0].function not in linked:
+        return None
+    moved = linked[run[0].function] - functions[run[0].function][0].address
+    found = []
+    for before, jump in zip([run[-1], *run], run, strict=False):
+        unit = [before, jump] if _fuses(before, jump) else [jump]
+        start, end = moved + unit[0].address, moved + jump.address + jump.size
+        if jump.jumps and start // _BOUNDARY != end // _BOUNDARY:
+            texts = (_text(i).partition(" <")[0] for i in unit)
+            found.append(f"{'; '.join(texts)} ({end - start} bytes at {start:#x})")
+    return found
 
 
 def _body(instructions: Sequence[Instruction]) -> Body:

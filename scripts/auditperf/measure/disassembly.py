@@ -16,6 +16,7 @@ _ONLY_WRITES = ("mov", "set", "stos")
 class Instruction:
     function: str
     address: int
+    size: int
     text: str
     symbol: str = ""
     """What its relocation names, with the addend."""
@@ -72,7 +73,7 @@ def in_memory(operand: str) -> bool:
 
 
 def read(path: Path) -> Functions:
-    return parse(proc.output(["objdump", "-dr", "--no-show-raw-insn", path]))
+    return parse(proc.output(["objdump", "-dr", "--insn-width=15", path]))
 
 
 def parse(listing: str) -> Functions:
@@ -82,8 +83,9 @@ def parse(listing: str) -> Functions:
         for line in block[2].splitlines():
             if relocation := re.match(r"\s+[0-9a-f]+: R_\w+\s+(\S+)", line):
                 body[-1].symbol = relocation[1]
-            elif code := re.match(r"\s*([0-9a-f]+):\t([^#]+)", line):
-                body.append(Instruction(block[1], int(code[1], 16), " ".join(code[2].split())))
+            elif code := re.match(r"\s*([0-9a-f]+):\t([0-9a-f ]+)\t([^#]+)", line):
+                address, size = int(code[1], 16), len(code[2].split())
+                body.append(Instruction(block[1], address, size, " ".join(code[3].split())))
     _link(functions)
     return functions
 

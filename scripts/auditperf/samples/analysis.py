@@ -26,6 +26,13 @@ class Compiled:
 
 
 @dataclass(frozen=True)
+class Alignment:
+    step: str
+    jumps: list[str] | None
+    """Those of the loop that cross or end on a 32-byte boundary. None if no loop was found."""
+
+
+@dataclass(frozen=True)
 class Cost:
     """One call on one step."""
 
@@ -55,6 +62,7 @@ class Analysis:
     kernels: list[dict[str, str]] = field(default_factory=list)
     layouts: list[Layout] = field(default_factory=list)
     compiled: list[Compiled] = field(default_factory=list)
+    alignments: list[Alignment] = field(default_factory=list)
     costs: list[Cost] = field(default_factory=list)
     forced: list[Forced] = field(default_factory=list)
     boots: list[Boot] = field(default_factory=list)
@@ -64,6 +72,7 @@ class Analysis:
 PARTS = {
     "layout": "layouts",
     "code": "compiled",
+    "jumps": "alignments",
     "counts": "costs",
     "placement": "forced",
     "timing": "boots",

@@ -17,6 +17,7 @@ class Symbols:
             (int(row[0], 16), row[2]) for row in rows if len(row) >= 3 and row[1] in "tTwW"
         )
         self._names = dict(named)
+        self.addresses = {name: address for address, name in named}
         self._starts = sorted(self._names)
         if not any(self._starts):
             raise Error("the kernel's symbols have no addresses; kernel.kptr_restrict hides them")

@@ -79,6 +79,24 @@ def _blocks(analysis: Analysis, compiler: str, codes: Mapping[str, Code]) -> Ite
             yield Listing(f"The loop at {step}: {compiler}", _listing(code.loop))
 
 
+def _boundaries(analysis: Analysis) -> Table:
+    rows = [
+        [found.step, "no loop found" if found.jumps is None else ", ".join(found.jumps) or "none"]
+        for found in analysis.alignments
+    ]
+    notes = [
+        "With the microcode for Intel's JCC erratum, cores from Skylake to Cascade Lake keep such "
+        "a jump out of their cache of decoded instructions. That can outweigh a patch.",
+        "A compare counts as part of the jump that it fuses with. The addresses are those of "
+        "these linked kernels, and any other change to the config or the code can move them.",
+    ]
+    title = "Jumps in one iteration that cross or end on a 32-byte boundary"
+    return Table(title, ["step", "jumps"], rows, notes, text_columns=2)
+
+
 def section(analysis: Analysis) -> Section:
     compilers = by_compiler(analysis).items()
-    return Section("Generated code", [b for each in compilers for b in _blocks(analysis, *each)])
+    blocks = [block for each in compilers for block in _blocks(analysis, *each)]
+    if analysis.alignments:
+        blocks.append(_boundaries(analysis))
+    return Section("Generated code", blocks)

@@ -26,6 +26,9 @@ def _findings(analysis: Analysis) -> Iterator[list[str]]:
             if verdict in (loops.NOTHING, loops.REMOVES):
                 text += f"; {step} {verdict}"
         yield ["the walk", text, compiler]
+    if analysis.alignments:
+        steps = ", ".join(found.step for found in analysis.alignments if found.jumps)
+        yield ["a jump of the walk on a 32-byte boundary", steps or "no step", "linked kernels"]
     for step in dict.fromkeys(forced.step for forced in analysis.forced):
         misses = (f"{f.counts.misses[0]} {f.placement}" for f in analysis.forced if f.step == step)
         how = f"modelled, {analysis.caches[0].name}"

@@ -89,7 +89,8 @@ fi
 
 field "$result/host" warning | sed 's/^/warning: /' >&2
 sed -n '/^ok 2 /{s///p;q;}' "$result/ktap"
-sed -n 's/^# \(.* ns a call\)$/\1/p' "$result/ktap"
+sed -n -e 's/^# \(.* ns a call\)$/\1/p' -e '/^# .* is emulated$/{s/^# //p;q;}' "$result/ktap"
+emulated=$(grep -c '"emulated":true' "$result/samples.jsonl") || :
 calls=$(sed -n '/^# Linux/{s/.* \([0-9]*\) runs of \([0-9]*\) calls$/\1 * \2/p;q;}' "$result/ktap")
 # shellcheck disable=SC2004 # $calls is an expression
-awk -v calls=$(($calls)) -f "$here/per-call.awk" "$result/perf.csv"
+awk -v calls=$(($calls)) -v emulated="$emulated" -f "$here/per-call.awk" "$result/perf.csv"

@@ -7,6 +7,7 @@ prints. SKYLAKE is the study's UEK6 column, multiplied by a million calls.
 import calendar
 import json
 import os
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -44,6 +45,7 @@ HYBRID = """\
 600000000;;cpu_core/cycles/;0.20%;150000000;100.00;4.000;GHz
 1400000000;;cpu_core/instructions/;0.01%;149900000;99.00;2.33;insn per cycle
 900000000;;cpu_atom/instructions/;50.00%;100000;0.10;;
+<not supported>;;cpu_core/branches/;0.00%;0;100.00;;
 <not supported>;;cpu_atom/L1-dcache-load-misses/;0.00%;0;100.00;;
 0;;cpu_core/L1-dcache-load-misses/;0.00%;150000000;100.00;;
 """
@@ -52,6 +54,11 @@ ONCE_UNPRIVILEGED = """\
 25000000;;cpu_core/instructions/u;150000000;100.00;0.50;insn per cycle
 4000000;;branch-instructions:uk;150000000;100.00;;
 <not counted>;;branch-misses:u;0;0.00;;
+"""
+NO_PMU = """\
+217.61;msec;task-clock;0.31%;217610000;100.00
+3.00;;page-faults;20.00%;217610000;100.00
+<not supported>;;cycles;0;100.00
 """
 
 
@@ -108,11 +115,20 @@ def test_user_only_counts_are_flagged():
 
 @pytest.mark.parametrize("csv", [SKYLAKE, HYBRID, ONCE_UNPRIVILEGED])
 def test_awk_on_the_bench_host_agrees(tmp_path, csv):
-    rows = perf.counted(perfstat.load(store(tmp_path, csv))).rows[1:]
+    result = perfstat.load(store(tmp_path, csv))
+    ours = {row[0]: row[1].replace(",", "") for row in perf.counted([result]).rows[1:]}
     awk = ["awk", "-v", "calls=1000000", "-f", data.PERF_STAT / "per-call.awk"]
-    lines = proc.output([*awk, tmp_path / "perf.csv"]).splitlines()
-    assert [line.split()[:2] for line in lines] == [[r[0], r[1].replace(",", "")] for r in rows]
-    assert ["(" in line for line in lines] == [bool(row[3]) for row in rows]
+    *lines, missing = proc.output([*awk, tmp_path / "perf.csv"]).splitlines()
+    theirs = {line.split()[0]: line for line in lines}
+    assert {name: line.split()[1] for name, line in theirs.items()} == {
+        name: value for name, value in ours.items() if name != "  standard error"
+    }
+    assert missing in perf.counted([result]).notes
+    for name in set(theirs) - {"IPC"}:
+        counter = result.counters[name]
+        assert ("(" in theirs[name]) == bool(counter.caveats)
+        errors = [] if counter.error_percent is None else [f"{counter.error_percent:.2f}"]
+        assert re.findall(r"\+- (.*?)%", theirs[name]) == errors
 
 
 @pytest.mark.parametrize(
@@ -139,8 +155,65 @@ def test_damaged_results_are_refused(tmp_path, name, content, cause):
 def test_command_shows_a_stored_result(tmp_path, capsys):
     assert cli.main(["perf-stat", "--read", str(store(tmp_path, HYBRID)), "--markdown"]) == 0
     printed = capsys.readouterr().out
-    assert "| cycles | 600.00 | 0.20% |" in printed
-    assert "| branches | missing |" in printed
+    assert "| cycles | 600.00 |\n|   standard error | 0.20% |" in printed
+    assert "perf could not count branches." in printed
+    assert "getpid with 37 rules" in printed
+
+
+def test_without_counters_the_software_events_are_shown_with_their_errors(tmp_path):
+    samples = store(tmp_path, NO_PMU, ns=200, repeats=2) / "samples.jsonl"
+    first = samples.read_text()
+    store(tmp_path, NO_PMU, ns=220, repeats=2)
+    samples.write_text(first + samples.read_text())
+    assert perf.counted([perfstat.load(tmp_path)]).rows == [
+        *(["ns", "210.00"], ["  standard error", "4.76%"]),
+        *(["task-clock", "217.61"], ["  standard error", "0.31%"]),
+        *(["page-faults", "0.000003"], ["  standard error", "20.00%"]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "said", "timed"),
+    [("Xeon", True, False), ("QEMU Virtual CPU", False, True), ("QEMU Virtual CPU", None, False)],
+)
+def test_an_emulated_time_is_not_shown(tmp_path, cpu, said, timed):
+    path = store(tmp_path, NO_PMU, cpu=cpu) / "samples.jsonl"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"emulated": said}))
+    names = {row[0] for row in perf.counted([perfstat.load(tmp_path)]).rows}
+    assert names & {"ns", "task-clock"} == ({"ns", "task-clock"} if timed else set())
+
+
+@pytest.mark.parametrize("each", [False, True])
+@pytest.mark.parametrize("command", [["report"], ["perf-stat", "--markdown", "--read"]])
+def test_runs_stand_side_by_side_with_the_studys(tmp_path, capsys, command, each):
+    faster = SKYLAKE.replace("761650000", "609320000")
+    runs = [
+        store(tmp_path / "z", step="baseline"),
+        store(tmp_path / "b", faster, ns=190, step="tuning/2"),
+        store(tmp_path / "a", NO_PMU, ns=180, step="tuning/10"),
+    ]
+    assert cli.main([*command, *map(str, runs if each else [tmp_path])]) == 0
+    printed = capsys.readouterr().out
+    assert printed.count("perf stat for one call") == 1
+    text = (tmp_path / "perf-stat.md").read_text() if command == ["report"] else printed
+    for line in (
+        "| figure | baseline | tuning/2 | tuning/10 | study: UEK6 | study: +1 | study: +2 |",
+        "| ns | 217.00 | 190.00 | 180.00 | 207.80 | 198.80 | 184.25 | 177.62 |",
+        "| cycles | 761.65 | 609.32 | - | 761.65 | - | - | 669.09 |",
+        "|   change |  | -20.0% |  |  |  |  | -12.2% |",
+        "- tuning/10: perf could not count cycles.",
+        "Ankur Arora",
+    ):
+        assert line in text
+    assert "these runs differ" not in text
+
+
+def test_runs_of_different_things_are_flagged_and_those_of_one_name_told_apart(tmp_path):
+    runs = [store(tmp_path / "a/run"), store(tmp_path / "b/run", rules=0)]
+    table = perf.counted([perfstat.load(run) for run in runs])
+    assert table.columns[1:3] == [str(run) for run in runs]
+    assert "these runs differ" in table.notes[0]
+    assert any(note.startswith(f"{runs[1]}: getpid with 0 rules") for note in table.notes)
 
 
 @pytest.mark.parametrize(
@@ -271,4 +344,21 @@ def test_real_perf_in_a_guest_counts_the_timed_runs_only():
     # Starting the program and loading its rules take about a hundred.
     assert result.counters["page-faults"].value < 10
     assert result.figure("cycles") is None
-    assert ["cycles", "missing"] in [line.split() for line in outcome.read().splitlines()]
+    printed = outcome.read()
+    assert "37 loaded" in printed
+    assert "perf could not count cycles, instructions" in printed
+    assert re.search(r"^page-faults .* \+- ", printed, re.M)
+    assert not re.search(r"\bns\b|task-clock", printed)
+
+
+@pytest.mark.guest
+def test_guests_with_no_kvm_give_each_patchs_instructions(tmp_path, monkeypatch):
+    monkeypatch.setattr("auditperf.commands.perf_stat.kvm_works", lambda _: False)
+    for name, step in (("b", "baseline"), ("a", "tuning/1")):
+        options = f"--base 5.10 --guest {step} --repeats 2 --iterations 1000 --runs 3"
+        assert cli.main(["perf-stat", *options.split(), "--output", str(tmp_path / name)]) == 0
+    stock, tuned = runs = perfstat.in_order(list(tmp_path.iterdir()))
+    assert stock.figure("instructions") - tuned.figure("instructions") > 297
+    table = perf.counted(runs)
+    assert table.columns[1:3] == ["baseline", "tuning/1"]
+    assert table.rows[0][:3] == ["ns", "-", "-"]

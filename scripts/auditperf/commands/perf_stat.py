@@ -1,4 +1,7 @@
-"""Show perf stat's counters for one syscall, on this host, in a guest, or from a stored result.
+"""Show perf stat's counters for one syscall, on this host, in a guest, or from stored results.
+
+Several stored results give one table, with the study's figures beside them. A guest with no KVM
+counts instructions, and shows no time.
 
 On this host it needs root, and loads and removes audit rules unless --live is given.
 """
@@ -23,7 +26,14 @@ from auditperf.samples import perfstat
 def configure(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--guest", metavar="STEP", help="boot baseline, SERIES or SERIES/N instead")
-    where.add_argument("--read", type=Path, metavar="DIR", help="only show this stored result")
+    where.add_argument(
+        "--read",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="DIR",
+        help="only show these results, or those in this directory, each against the first",
+    )
     parser.add_argument("--output", type=Path, metavar="DIR", help="keep the raw result here")
     parser.add_argument("--markdown", action="store_true", help="print Markdown")
     parser.add_argument("--repeats", type=options.positive, default=5, metavar="N")
@@ -34,7 +44,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _in_guest(args: argparse.Namespace, arguments: list[str], result: Path) -> None:
     built = given.kernel(args, args.guest, "bench")
-    outcome = Qemu("kvm" if kvm_works(built) else "tcg").run(built, selftest.under_perf(arguments))
+    machine = Qemu("kvm" if kvm_works(built) else "icount")
+    outcome = machine.run(built, selftest.under_perf(arguments))
+    with (outcome.out / "result/host").open("a", encoding="utf-8") as host:
+        print(f"step={built.step.name}", file=host)
+        if machine.mode == "icount":
+            print("clock=instructions", file=host)
     shutil.copytree(outcome.out / "result", result)
     shutil.rmtree(outcome.path)
 
@@ -69,8 +84,15 @@ def _measure(args: argparse.Namespace) -> perfstat.Result:
         return perfstat.load(result)
 
 
+def _read(paths: list[Path]) -> list[perfstat.Result]:
+    results = []
+    for path in paths:
+        results += perfstat.in_order([csv.parent for csv in path.glob("*/perf.csv")] or [path])
+    return results
+
+
 def run(args: argparse.Namespace) -> int:
-    table = perf.counted(perfstat.load(args.read) if args.read else _measure(args))
+    table = perf.counted(_read(args.read) if args.read else [_measure(args)])
     if args.markdown:
         sys.stdout.buffer.write(table.markdown().encode())
     else:

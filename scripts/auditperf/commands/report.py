@@ -1,13 +1,14 @@
 """Make the tables, Markdown, JSON and plots of any stored result again."""
 
 import argparse
+import os
 from pathlib import Path
 
 from auditperf import options
 from auditperf.core import ui
 from auditperf.core.errors import Error
 from auditperf.report import document, views
-from auditperf.samples import store
+from auditperf.samples import perfstat, store
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    reports = {}
+    reports, runs = {}, []
     for top in args.paths:
         results, others = store.find(top)
         for other in others:
@@ -26,7 +27,9 @@ def run(args: argparse.Namespace) -> int:
             raise Error(
                 f"{top} holds no result of bench, workloads, analyze, perf-stat or campaign"
             )
-        for path in results:
+        counted = [path for path in results if (path / "perf.csv").is_file()]
+        runs += perfstat.in_order(counted)
+        for path in (path for path in results if path not in counted):
             directory = path if path.is_dir() else path.parent
             if args.out:
                 directory = args.out / (directory.relative_to(top) if top.is_dir() else "")
@@ -34,6 +37,9 @@ def run(args: argparse.Namespace) -> int:
             if (directory, report.name) in reports:
                 raise Error(f"{path} and another result would overwrite each other's report")
             reports[directory, report.name] = report
+    if runs:
+        shared = Path(os.path.commonpath([run.directory.absolute() for run in runs]))
+        reports[args.out or shared, "perf-stat"] = views.side_by_side(runs)
     for (directory, _), report in reports.items():
         document.write(report, directory)
     return 0

@@ -18,6 +18,7 @@ PERF_STAT = {
     "UEK6": (761.65, 1639.17, 2.18, 328.21, 1.37, 404.35, 7.99),
     "UEK6 + 3 patches": (669.09, 1342.04, 2.03, 328.19, 0.56, 384.31, 5.77),
 }
+PERF_STAT_OF = {"baseline": "UEK6", "tuning/3": "UEK6 + 3 patches"}
 SPREAD = {"UEK5": 1.58, "UEK6": 1.91}
 CORRELATIONS = {
     ("time", "spread"): "0.22 (UEK5), 0.61 (UEK6)",

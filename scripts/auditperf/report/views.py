@@ -104,6 +104,11 @@ def _suite(result: Result | Run) -> Document:
     return Document(result.suite, [Section("", blocks)], figures)
 
 
+def side_by_side(runs: Sequence[perfstat.Result]) -> Document:
+    name = "perf-stat" if len(runs) > 1 else "report"
+    return Document(name, [Section("", [perf.counted(runs)])])
+
+
 def view(stored: store.Stored) -> Document:
     match stored:
         case Result() | Run():
@@ -111,7 +116,7 @@ def view(stored: store.Stored) -> Document:
         case Campaign():
             return campaign.document(stored)
         case perfstat.Result():
-            return Document("report", [Section("", [perf.counted(stored)])])
+            return side_by_side([stored])
         case Sampled():
             return Document("report", [Section("", [perf.sampled([stored])])])
         case Analysis():

@@ -43,7 +43,10 @@ def _pairs(lines: Sequence[str]) -> dict[str, str]:
 
 def load(directory: Path) -> Campaign:
     if not (directory / "plan").is_file():
-        raise Error(f"{directory} is not a campaign: it has no plan")
+        raise Error(
+            f"{directory} is not a campaign: it has no plan."
+            " For single runs of perf stat, use `auditperf perf-stat --read`"
+        )
     slots = _pairs(perfstat.read_fields(directory / "plan").get("slot", []))
     if not (directory / "state/status").is_file():
         raise Error(

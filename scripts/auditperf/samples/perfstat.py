@@ -13,13 +13,14 @@ from msgspec import Meta
 from auditperf.core import decoding
 from auditperf.core.decoding import Incomplete, Number, Positive
 from auditperf.core.errors import Error
-from auditperf.samples.records import FORMAT
+from auditperf.samples.records import BASELINE, FORMAT
 
 TIME = "ns"
 FIGURES = (
     *(TIME, "cycles", "instructions", "IPC", "branches", "branch-misses"),
     *("L1-dcache-loads", "L1-dcache-load-misses"),
 )
+CLOCKS = (TIME, "task-clock", "cpu-clock")
 SETTINGS = ("cpu", "microcode", "governor", "turbo", "smt", "nmi_watchdog", "clocksource")
 _ALIASES = {"cpu-cycles": "cycles", "branch-instructions": "branches"}
 # cycles, cycles:u, cpu_core/cycles/, cpu_core/cycles/u or cpu_core/cycles:u/
@@ -34,7 +35,7 @@ _NO_MEAN = (
 @dataclass(frozen=True)
 class Counter:
     value: float | None
-    """None where perf could not count it."""
+    """None where perf could not count it. A clock is in ns."""
     error_percent: float | None
     """The relative standard error over the repeats."""
     running_percent: float
@@ -55,13 +56,13 @@ def _number(text: str) -> float:
 
 
 def _parse_line(line: str) -> tuple[str, Counter]:
-    value, _, event, *rest = line.split(";")
+    value, unit, event, *rest = line.split(";")
     # With -r the error comes before the run time, whatever the manual says.
     error = _number(rest.pop(0)[:-1]) if rest[0].endswith("%") else None
     if not (parts := _EVENT.fullmatch(event)):
         raise ValueError(event)
     return _ALIASES.get(parts["name"], parts["name"]), Counter(
-        None if value in _MISSING else _number(value),
+        None if value in _MISSING else _number(value) * (1e6 if unit == "msec" else 1),
         error,
         _number(rest[1]),
         "u" in parts["modifiers"] and "k" not in parts["modifiers"],
@@ -104,6 +105,7 @@ def read_fields(path: Path) -> dict[str, list[str]]:
 class Result:
     """One run of perf-stat.sh."""
 
+    directory: Path
     host: Mapping[str, str]
     warnings: Sequence[str]
     subject: str
@@ -113,9 +115,21 @@ class Result:
     ns: Sequence[float]
     """For one call, in each run of each repeat."""
     counters: Mapping[str, Counter]
+    emulated: bool
+
+    @property
+    def name(self) -> str:
+        return self.host.get("step", self.directory.absolute().name)
+
+    @property
+    def icount(self) -> bool:
+        """Whether QEMU made the guest's clock count instructions."""
+        return self.host.get("clock") == "instructions"
 
     def figure(self, name: str) -> float | None:
         """For one call. None is missing."""
+        if name == "instructions" and self.icount:
+            return self.figure(TIME)
         if name == TIME:
             return statistics.median(self.ns)
         if name == "IPC":
@@ -124,9 +138,16 @@ class Result:
         value = self.counters[name].value if name in self.counters else None
         return None if value is None else value / self.calls
 
-    @property
-    def emulated(self) -> bool:
-        return self.host.get("cpu", "").startswith(("QEMU Virtual CPU", "QEMU TCG CPU"))
+    def error_percent(self, name: str) -> float | None:
+        """The relative standard error of a figure over the repeats."""
+        if name != TIME and not (name == "instructions" and self.icount):
+            return self.counters[name].error_percent if name in self.counters else None
+        repeats = int(self.host["repeats"])
+        runs = len(self.ns) // repeats
+        medians = [statistics.median(self.ns[n * runs : (n + 1) * runs]) for n in range(repeats)]
+        if repeats < 2 or not (mean := statistics.fmean(medians)):
+            return None
+        return 100 * statistics.stdev(medians) / math.sqrt(repeats) / mean
 
     def settings(self) -> str:
         return ", ".join(f"{name} {self.host.get(name, 'unknown')}" for name in SETTINGS)
@@ -151,6 +172,7 @@ class _Repeat:
     proven: bool
     loginuid: int
     rules: _Rules
+    emulated: bool | None = None
 
     @property
     def subject(self) -> str:
@@ -160,6 +182,11 @@ class _Repeat:
             + ("" if self.context else ", no audit context")
             + ("" if self.proven else "; audit was locked, so the context is not proven")
         )
+
+
+def is_emulated(said: bool | None, cpu: str) -> bool:
+    """What audit_bench found. Samples that do not say are judged by the CPU's name."""
+    return cpu.startswith(("QEMU Virtual CPU", "QEMU TCG CPU")) if said is None else said
 
 
 def load(directory: Path) -> Result:
@@ -188,4 +215,16 @@ def load(directory: Path) -> Result:
     warnings = fields.get("warning", [])
     if len(repeats) > 1 and not (directory / "repeat-1.csv").exists():
         warnings.append(_NO_MEAN)
-    return Result(host, warnings, first.subject, first.iterations * len(first.ns), ns, counters)
+    calls = first.iterations * len(first.ns)
+    emulated = is_emulated(first.emulated, host.get("cpu", ""))
+    return Result(directory, host, warnings, first.subject, calls, ns, counters, emulated)
+
+
+def in_order(directories: Sequence[Path]) -> list[Result]:
+    """The baseline first, and the rest by name, with 2 before 10."""
+
+    def key(result: Result) -> tuple[bool, str]:
+        padded = re.sub(r"\d+", lambda number: number[0].zfill(9), result.name)
+        return result.name not in (BASELINE, "stock"), padded
+
+    return sorted(map(load, directories), key=key)

@@ -50,5 +50,5 @@ def _load(directory: Path) -> Sampled:
         f"{cpu}; {len(samples):,} samples of {samples[0][1]}",
         statistics.median(run["ns"]) / run["iterations"],
         {name: weight / weights.total() for name, weight in weights.most_common()},
-        cpu.startswith(("QEMU Virtual CPU", "QEMU TCG CPU")),
+        perfstat.is_emulated(run.get("emulated"), cpu),
     )

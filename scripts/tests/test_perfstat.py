@@ -355,7 +355,7 @@ def test_real_perf_in_a_guest_counts_the_timed_runs_only():
 def test_guests_with_no_kvm_give_each_patchs_instructions(tmp_path, monkeypatch):
     monkeypatch.setattr("auditperf.commands.perf_stat.kvm_works", lambda _: False)
     for name, step in (("b", "baseline"), ("a", "tuning/1")):
-        options = f"--base 5.10 --guest {step} --repeats 2 --iterations 1000 --runs 3"
+        options = f"--base 5.10 --guest {step} --repeats 2 --runs 3"
         assert cli.main(["perf-stat", *options.split(), "--output", str(tmp_path / name)]) == 0
     stock, tuned = runs = perfstat.in_order(list(tmp_path.iterdir()))
     assert stock.figure("instructions") - tuned.figure("instructions") > 297

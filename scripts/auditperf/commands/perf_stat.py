@@ -45,6 +45,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _in_guest(args: argparse.Namespace, arguments: list[str], result: Path) -> None:
     built = given.kernel(args, args.guest, "bench")
     machine = Qemu("kvm" if kvm_works(built) else "icount")
+    if machine.mode == "icount" and not args.iterations:
+        # A count needs few calls, and most runs are then too short to meet a timer interrupt.
+        arguments = [*arguments, "--iterations=500"]
     outcome = machine.run(built, selftest.under_perf(arguments))
     with (outcome.out / "result/host").open("a", encoding="utf-8") as host:
         print(f"step={built.step.name}", file=host)

@@ -54,7 +54,7 @@ def _remarks(result: Result) -> list[str]:
     repeats = f"{result.host['repeats']} repeats of {result.calls:,} calls"
     remarks = [f"{result.subject}.", f"Linux {result.host['release']}; {repeats}."]
     if result.icount:
-        remarks.append("Instructions are counted by QEMU -icount, timer interrupts included.")
+        remarks.append("Instructions are counted by QEMU -icount, in the median run.")
     if result.emulated:
         remarks.append("No time is shown, because the CPU is emulated.")
     else:

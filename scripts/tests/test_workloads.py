@@ -65,14 +65,14 @@ def test_audit_contend_runs_alone_and_leaves_nothing(tmp_path):
     assert (done.returncode, b"'99999' is not a number from 1 to" in done.stderr) == (2, True)
 
 
-def test_contention_is_each_boots_own_difference():
+def test_contention_is_each_boots_own_ratio():
     taken = [
         Sample("baseline", [1000 * boot + extra], STATE, kind)
         for boot in range(1, 8)
         for kind, extra in (("one directory", 50 + boot), ("separate directories", 0))
     ]
     (table,) = report.contention(Run("contention", "uml", "37 rules", taken))
-    assert table.rows == [["baseline", "4,000", "4,054", "7", "+54 (+1.4%) [+51, +57]"]]
+    assert table.rows == [["baseline", "4,000", "4,054", "7", "+1.4% [+0.8%, +5.1%]"]]
 
 
 def test_report_from_a_bench_host(tmp_path):

@@ -5,11 +5,11 @@ ARGS ?=
 # Runs a development tool from its virtual environment.
 DEV = bin=$$(scripts/venv.sh --dev) && PYTHONPATH="$(CURDIR)/scripts" PATH="$$bin:$$PATH"
 
-.PHONY: help bench verify test test-long lint setup setup-dev
+.PHONY: help bench verify test test-long release-check lint setup setup-dev
 .NOTPARALLEL:
 
 help: ## List these targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
 	@echo 'BASE=5.10, 6.1, 6.12 or 7.3 picks the kernel. ARGS goes to the command.'
 
 bench: setup ## Build, boot and compare the baseline, tuning and index
@@ -24,6 +24,9 @@ test: lint ## Run the linters and the tests, which build and boot kernels
 test-long: ## Run the tests that are too slow for every commit
 	@./auditperf setup --install --with all
 	$(DEV) pytest -m long $(ARGS)
+
+release-check: ## Fail if a stored result is not of the patches as they are now
+	@./auditperf report --check results
 
 lint: setup-dev ## Run the linters alone
 	$(DEV) scripts/lint.sh

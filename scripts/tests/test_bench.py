@@ -86,11 +86,13 @@ def test_a_control_that_moves_is_flagged(tmp_path):
     ("control", "noise", "quoted"), [(0, 0.1, True), (0, 1, False), (30, 0.1, False)]
 )
 def test_timings_are_quoted_only_beside_a_steady_control(tmp_path, control, noise, quoted):
-    text = report(tmp_path, steps_result(control, noise))
+    measured = steps_result(control, noise)
+    measured.kernels[0].update(step="tuning/2", patches="its code")
+    text = report(tmp_path, measured)
     assert "instructions: the best tuning step" in text
     assert ("audit path ns: the best tuning step" in text) == quoted
     assert ("audit path ns: The control" in text) != quoted
-    step = SimpleNamespace(name="tuning/2", title="a title", patches=[1, 2])
+    step = SimpleNamespace(name="tuning/2", digest="its code", patches=[1, 2])
     letter = "\n".join(figures.paragraphs(tmp_path, "5.10", step))
     assert "1,100" in letter
     assert ("110.2" in letter) == quoted

@@ -31,7 +31,8 @@ def export(tmp_path):
     return run
 
 
-def stored(directory, title):
+def stored(directory, *, digest=True):
+    step = series.step("5.10", str(directory.with_name("two")))
     taken = [
         Sample("icount", step, 0, "2026-01-02", case, "getpid", None, True, "call", [count])
         for step, case, count in (
@@ -41,8 +42,10 @@ def stored(directory, title):
             ("baseline", "zero rules", 200),
         )
     ]
-    steps = [StepInfo("baseline", "baseline", ""), StepInfo("two/2", title, "two/1")]
-    kernels = [{"version": "5.10.0", "compiler": "gcc 12", "profile": "bench"}]
+    steps = [StepInfo("baseline", "baseline", ""), StepInfo("two/2", step.title, "two/1")]
+    kernels = [{"version": "5.10.0", "compiler": "gcc 12", "profile": "bench", "step": "two/2"}]
+    if digest:
+        kernels[0]["patches"] = step.digest
     result = Result(
         "steps", "5.10", "auditperf bench", {"cpu": "any"}, kernels, steps, [], [], taken
     )
@@ -51,7 +54,7 @@ def stored(directory, title):
 
 def test_mails_carry_author_base_figures_and_selftests_and_apply(tmp_path, export):
     repository = git.Repository.create(tmp_path / "linux", "base")
-    stored(tmp_path / "results", "change 2")
+    stored(tmp_path / "results")
     assert export("--author", "Zoë Example <zoe@example.org>", "-v", "2") == 0
     paths = sorted((tmp_path / "out").glob("*.patch"))
     mails = [email.message_from_bytes(p.read_bytes(), policy=email.policy.default) for p in paths]
@@ -69,8 +72,18 @@ def test_mails_carry_author_base_figures_and_selftests_and_apply(tmp_path, expor
     assert (repository.path / "tools/testing/selftests/audit/Makefile").exists()
 
 
-def test_figures_of_another_patch_are_not_passed_off(tmp_path, export, capsys):
-    stored(tmp_path / "results", "something else")
+def test_figures_outlast_a_new_message(tmp_path, export):
+    stored(tmp_path / "results")
+    substitute(next(tmp_path.glob("two/0002*")), "audit: change 2", "audit: say it better")
+    assert export("--no-selftests") == 0
+    assert "321" in (tmp_path / "out" / series.COVER).read_text()
+
+
+@pytest.mark.parametrize("digest", [True, False])
+def test_figures_of_other_or_unknown_code_are_not_passed_off(tmp_path, export, capsys, digest):
+    stored(tmp_path / "results", digest=digest)
+    if digest:
+        substitute(next(tmp_path.glob("two/0001*")), "+int five;", "+long five;")
     assert export("--no-selftests") == 0
     letter = (tmp_path / "out" / series.COVER).read_text()
     assert exporting.NO_FIGURES in letter
@@ -112,7 +125,7 @@ def test_a_checkpatch_complaint_fails_the_export(tmp_path, export, capsys):
 def test_an_optional_patch_is_left_out_of_every_part(tmp_path, export, options):
     listing = tmp_path / "two/series"
     listing.write_text(f"# optional: 0002-audit-change-2.patch\n{listing.read_text()}")
-    stored(tmp_path / "results", "change 2")
+    stored(tmp_path / "results")
     assert export("--no-selftests", *options) == 0
     count, letter = 1 + len(options), (tmp_path / "out" / series.COVER).read_text()
     assert len(series.load("5.10", str(tmp_path / "out")).patches) == count

@@ -6,11 +6,14 @@ format1/ holds samples as the first release stored them. They are never made aga
 import json
 import math
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from auditperf import cli
+from auditperf.build import kconfig
+from auditperf.build.kernel import Kernel
 from auditperf.core import data
 from auditperf.core.errors import Error
 from auditperf.report import calls, style
@@ -20,7 +23,9 @@ from auditperf.samples import store
 from auditperf.samples.analysis import Analysis
 from auditperf.samples.bench import Result
 from auditperf.samples.workloads import Run
-from auditperf.source import series
+from auditperf.source import series, staleness
+from auditperf.source.sources import Source
+from tiny_kernel import make_series, make_tree, substitute, write
 
 OLD = Path(__file__).with_name("format1")
 GONE = object()
@@ -33,7 +38,10 @@ def undrawn(monkeypatch):
     monkeypatch.setattr(Table, "show", lambda _: None)
 
 
-def test_the_stored_reports_follow_from_their_samples_and_nothing_is_stale(undrawn, tmp_path):
+def test_the_stored_reports_follow_from_their_samples(undrawn, tmp_path, monkeypatch):
+    # Whether they are of today's patches is for `make release-check` to say.
+    monkeypatch.setattr(staleness, "doubts", lambda _: [])
+
     def files(top):
         return {path.relative_to(top): path for path in top.rglob("*") if path.is_file()}
 
@@ -45,11 +53,67 @@ def test_the_stored_reports_follow_from_their_samples_and_nothing_is_stale(undra
         assert kept[name].read_text("utf-8") == made[name].read_text("utf-8"), name
 
 
-def test_stored_results_are_of_the_patches_that_ship():
-    for path in store.find(data.RESULTS)[0]:
-        stored = store.load_any(path)
-        for kernel in stored.kernels:
-            assert series.step(stored.base, kernel["step"]).title == kernel["title"], path
+@pytest.fixture
+def shipped(tmp_path, monkeypatch):
+    """The patch of a series `s` for 5.10, and a directory with every kind of result of it."""
+    monkeypatch.setattr(data, "PATCHES", tmp_path / "patches")
+    path = make_series(data.PATCHES / "5.10/s", {"kernel/fork.c": "int spoon;\n"})
+    (data.PATCHES / "5.10/base.toml").touch()
+    source = Source("5.10", "a test", str(make_tree(tmp_path / "linux")))
+    write(tmp_path / "kernel", {"config": ""})
+    steps = (series.BASELINE, series.step("5.10", "s"))
+    kernels = [
+        Kernel(source, step, kconfig.BENCH, tmp_path / "kernel").describe() for step in steps
+    ]
+    results = {"verify.json": {"format": 1, "results": [{"patched": kernels[1]}]}}
+    for name in ("steps.samples.json", "rate.raw.json", "raw.json"):
+        results[name] = json.loads((OLD / name).read_bytes()) | {"kernels": kernels}
+    write(tmp_path / "results", {name: json.dumps(fields) for name, fields in results.items()})
+    return next(path.glob("0001*")), tmp_path / "results"
+
+
+def test_a_result_is_stale_once_its_code_changes_and_not_its_message(undrawn, shipped, capsys):
+    patch, results = shipped
+
+    def marked():
+        assert cli.main(["report", str(results)]) == 0
+        assert ("verify.json: The result is stale" in capsys.readouterr().err) == is_stale
+        return {path.name for path in results.iterdir() if b"is stale" in path.read_bytes()}
+
+    substitute(patch, "audit: change 1", "audit: say it better")
+    substitute(patch, "Because of reason 1.", "Because.")
+    is_stale = False
+    assert marked() == set()
+    assert cli.main(["report", "--check", str(results)]) == 0
+    assert capsys.readouterr().out.count(": current\n") == 4
+
+    substitute(patch, "+int spoon;", "+int knife;")
+    is_stale = True
+    pages = {"steps.md", "rate.md", "report.md", "report.html"}
+    assert marked() == pages | {"steps.json", "report.json"}
+    assert cli.main(["report", "--check", str(results)]) == 1
+    assert capsys.readouterr().out.count("stale: the patches of s/1 now change other code") == 4
+    assert cli.main(["report", "--check", str(results / "verify.json")]) == 1
+
+
+def test_a_result_with_no_digest_fails_the_release_check():
+    """Run the Makefile's own recipe, on results that will never have one."""
+    make = ["make", "-s", "-n", "-C", data.ROOT, "release-check"]
+    *command, results = subprocess.run(make, capture_output=True, text=True).stdout.split()
+    assert data.ROOT / results == data.RESULTS
+    done = subprocess.run([*command, OLD], cwd=data.ROOT, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "steps.samples.json: The result has no digest of the patches of index/1" in done.stdout
+
+
+@pytest.mark.parametrize("fault", [TypeError, KeyError, ValueError, ZeroDivisionError])
+def test_a_fault_of_ours_is_not_blamed_on_the_file(tmp_path, monkeypatch, fault):
+    def broken(*_, **__):
+        raise fault("ours")
+
+    monkeypatch.setattr(Result, "select", broken)
+    with pytest.raises(fault, match="ours"):
+        make(OLD / "steps.samples.json", tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +171,10 @@ def priced(path, directory):
         ("scaling.samples.json", make),
         ("steps.samples.json", make),
         ("programs.raw.json", make),
+        pytest.param("matching.samples.json", make, marks=pytest.mark.long),
+        pytest.param("rate.raw.json", make, marks=pytest.mark.long),
+        pytest.param("cold.raw.json", make, marks=pytest.mark.long),
+        pytest.param("raw.json", make, marks=pytest.mark.long),
         ("rulesets.samples.json", priced),
     ],
 )
@@ -155,7 +223,8 @@ def test_a_file_that_is_not_json_is_named(tmp_path, kind, content):
 def test_the_figures_in_the_readme_are_the_stored_ones():
     readme = (data.ROOT / "README.md").read_text("utf-8")
     each = store.load(data.RESULTS / "bench/7.3/calls.samples.json", Result)
-    kernels = [series.step("7.3", name).name for name in ("baseline", "index", "all")]
+    last = {step.name.partition("/")[0]: step.name for step in each.steps}
+    kernels = [last[name] for name in ("baseline", "index", "all")]
     rows = re.findall(r"\| `(\w+)`(.*?) \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|", readme)
     assert len(rows) == 3
     for name, kind, *quoted in rows:

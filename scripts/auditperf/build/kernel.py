@@ -13,7 +13,7 @@ from auditperf.build import kconfig, toolchain
 from auditperf.build.kconfig import Profile
 from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
-from auditperf.source import module, plan
+from auditperf.source import module, plan, staleness
 from auditperf.source.series import Step
 from auditperf.source.sources import Source
 
@@ -65,6 +65,7 @@ class Kernel:
             "origin": self.source.origin,
             "step": self.step.name,
             "title": self.step.title,
+            staleness.KEY: self.step.digest,
             "build": self.id,
             "profile": self.profile.name,
             "config_sha256": cache.sha256(self.path / "config"),

@@ -1,7 +1,7 @@
 """Decodes stored JSON into typed records, and names the file that is damaged."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,12 +41,28 @@ def decode(
         raise Error(f"{origin} is damaged, or does not hold {what}: {failure}") from None
 
 
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise Incomplete(otherwise)
+
+
+def require_keys(fields: Mapping[str, object], what: str, *keys: str) -> None:
+    for key in keys:
+        require(key in fields, f"{what} has no `{key}`")
+
+
+def only(found: Sequence[_Record], what: str) -> _Record:
+    require(len(found) == 1, f"it should have one {what}, and has {len(found)}")
+    return found[0]
+
+
 @contextmanager
 def using(origin: Path | str) -> Iterator[None]:
-    """Around sums on a decoded result, whose parts may be well formed and still not fit."""
+    """Around sums on a decoded result, whose parts may be well formed and still not fit.
+
+    Whoever finds that raises Incomplete. Any other exception is a fault of ours, and passes.
+    """
     try:
         yield
     except Incomplete as failure:
         raise Error(f"{origin} is incomplete or damaged: {failure}") from None
-    except (LookupError, ValueError, TypeError, ArithmeticError, StopIteration) as failure:
-        raise Error(f"{origin} is incomplete or damaged: {failure!r}") from None

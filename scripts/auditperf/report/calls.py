@@ -1,5 +1,6 @@
 """The report of the calls suite."""
 
+from auditperf.core.decoding import only
 from auditperf.report import counts
 from auditperf.report.table import Table
 from auditperf.samples.bench import Result
@@ -23,7 +24,8 @@ def tables(result: Result) -> list[Table]:
 
     def cost(label: str, call: str, *quantities: str) -> list[str]:
         stock, *others = (added(result, step, call, *quantities) for step in steps)
-        (bare,) = result.select(step=BASELINE, syscall=call, context=False, quantity="call")
+        found = result.select(step=BASELINE, syscall=call, context=False, quantity="call")
+        bare = only(found, f"count of {call} without audit")
         records = added(result, BASELINE, call, "records")
         figures = map(counts.figure, (records, bare.value, stock))
         return [label, *figures, *(counts.growth(other, stock) for other in others)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from auditperf.core.decoding import only, require
 from auditperf.report.table import Table
 from auditperf.samples.bench import CROWDED, WATCHES, Result
 from auditperf.samples.calls import CALLS
@@ -27,8 +28,8 @@ def growth(value: float | None, reference: float | None) -> str:
 
 
 def _value(result: Result, step: str, case: str, quantity: str) -> float:
-    (sample,) = result.select(step=step, case=case, quantity=quantity)
-    return sample.value
+    found = result.select(step=step, case=case, quantity=quantity)
+    return only(found, f"figure for {quantity} on {step}").value
 
 
 def _against_baseline(result: Result, value: Callable[[str], float]) -> list[str]:
@@ -50,6 +51,7 @@ def scaling_title(result: Result) -> str:
 def scaling(result: Result) -> list[Table]:
     steps = names(result)
     curves = [curve(result, step) for step in steps]
+    require(all(c.keys() >= curves[0].keys() for c in curves), "a step lacks a number of rules")
     grid = [[f"{count:,}", *(figure(c[count]) for c in curves)] for count in curves[0]]
     rules = "Half of the rules, up to five, are directory watches; the rest are for other syscalls."
     found = [Table(scaling_title(result), ["rules", *steps], grid, [_COUNTED, rules])]
@@ -83,6 +85,7 @@ def _loading(result: Result, case: str, count: int) -> Table:
 def matching(result: Result) -> list[Table]:
     steps = names(result)
     cases = result.distinct("case", quantity="call", context=True)
+    require(len(cases) == 2, "it should have the rule alone, and the rule among others")
     alone, among = ([result.added(step, case, "getpid", None) for step in steps] for case in cases)
     quiet = [[cases[0], *map(figure, alone)], [cases[1], *map(growth, among, alone)]]
     recorded = [
@@ -106,8 +109,8 @@ def matching(result: Result) -> list[Table]:
 
 
 def worst(result: Result) -> list[Table]:
-    (pile,) = result.distinct("case", quantity="pile")
-    (wide,) = result.distinct("case", quantity="worst add")
+    pile = only(result.distinct("case", quantity="pile"), "pile of rules")
+    wide = only(result.distinct("case", quantity="worst add"), "list for the worst change")
 
     def added(step: str, call: str) -> float:
         return result.added(step, pile, call, None, "pile") or 0

@@ -2,6 +2,7 @@
 
 import statistics
 
+from auditperf.core.decoding import require
 from auditperf.report import comparison, labels
 from auditperf.report.estimate import STUDY_GHZ, STUDY_IPC
 from auditperf.report.table import Table
@@ -24,7 +25,9 @@ def timed(run: Run) -> list[Table]:
 
 def intake(run: Run) -> list[Table]:
     def cost(step: str, program: str) -> float:
-        return statistics.median(run.boots(step=step, program=program))
+        boots = run.boots(step=step, program=program)
+        require(boots, f"it has no count of {program} on {step}")
+        return statistics.median(boots)
 
     speed, grid = STUDY_GHZ * 1e9 * STUDY_IPC, []
     bare = cost(NO_CONTEXT, f"{UNRECORDED}: {CALLER}")

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from auditperf.core.decoding import Incomplete
+from auditperf.core.decoding import Incomplete, only
 from auditperf.core.errors import Error
 from auditperf.report.labels import counted
 from auditperf.samples import from_text, prices
@@ -53,7 +53,7 @@ def _touched_kb(run: Run, working_set_kb: int, gap_ns: float) -> float:
     """How much of its working set a program can walk between two calls."""
     if not working_set_kb:
         return 0
-    (walk,) = (walk for walk in run.walks if walk.working_set_kb == working_set_kb)
+    walk = only([w for w in run.walks if w.working_set_kb == working_set_kb], "walk of each size")
     line_ns = statistics.median(walk.runs) / walk.steps
     return min(working_set_kb, gap_ns / line_ns * _LINE_KB)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from auditperf.core.decoding import Incomplete
+from auditperf.core.decoding import Incomplete, require_keys
 from auditperf.report import comparison, stats, study
 from auditperf.report.comparison import Row
 from auditperf.report.table import Table
@@ -20,7 +20,10 @@ from auditperf.samples.records import (
 
 
 def subject(result: Result) -> Sample:
-    return next(s for s in result.select(step=BASELINE) if s.case not in (NO_CONTEXT, ZERO_RULES))
+    ruled = [s for s in result.select(step=BASELINE) if s.case not in (NO_CONTEXT, ZERO_RULES)]
+    if not ruled:
+        raise Incomplete("it has no figure for the baseline under rules")
+    return ruled[0]
 
 
 def _values(result: Result, method: str, step: str, case: str) -> list[float]:
@@ -60,6 +63,7 @@ def title(result: Result) -> str:
 
 def tables(result: Result) -> list[Table]:
     first = subject(result)
+    require_keys(first.rules, "the baseline's count of rules", "exit", "covering")
     as_studied = (study.BASE, count_case(STUDY_RULES), "getpid")
     beside = (result.base, first.case, first.syscall) == as_studied
     columns = ["step", *comparison.COLUMNS, "added", *comparison.CHANGES, *["study"] * beside]

@@ -60,7 +60,10 @@ def _rule_notes(files: Sequence[RuleFile]) -> list[str]:
 
 def provenance(result: Result | Run) -> Table:
     notes, host = list(result.notes), result.host
+    for kernel in result.kernels:
+        decoding.require_keys(kernel, "a kernel", "version", "origin", "profile", "compiler")
     if isinstance(result, Result):
+        decoding.require_keys(host, "the host", "cpu", "cpus", "virtual")
         dates = "; ".join(
             f"{method} {' to '.join(dict.fromkeys((min(taken), max(taken))))}"
             for method in result.distinct("method")
@@ -97,7 +100,9 @@ def _suite(result: Result | Run) -> Document:
     if result.suite not in _SUITES:
         raise Incomplete(f"it is from the suite {result.suite!r}, which this auditperf lacks")
     tables, draw = _SUITES[result.suite]
-    blocks: list[Block] = [*tables(result), provenance(result)]
+    result.check()
+    about = provenance(result)
+    blocks: list[Block] = [*tables(result), about]
     if draw:
         blocks.append(Plot(f"{result.suite}.png", "Plot", style.png(partial(draw, result))))
     figures = _figures(result) if isinstance(result, Result) else None
@@ -123,6 +128,7 @@ def view(stored: store.Stored) -> Document:
             # It imports scipy, which the others should not wait for.
             from auditperf.report.analysis import summary
 
+            stored.check()
             return summary.view(stored)
 
 

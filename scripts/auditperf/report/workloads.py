@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
+from auditperf.core.decoding import only
 from auditperf.report import comparison, labels, losses, stats
 from auditperf.report.estimate import percent
 from auditperf.report.losses import Point
@@ -18,7 +19,7 @@ def programs(run: Run) -> list[Table]:
     for name in run.distinct("program"):
         now = losses.instructions(run, name, BASELINE)
         for step in [NO_CONTEXT, *run.audited]:
-            (sample,) = run.select(program=name, step=step)
+            sample = only(run.select(program=name, step=step), f"sample of {name} on {step}")
             total, added = losses.instructions(run, name, step), losses.added(run, name, step)
             row = [name, step + (" (emits records)" if sample.recorded else ""), f"{total:,.0f}"]
             row.append(f"{(max(sample.runs) - min(sample.runs)) / total:.2%}")

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from auditperf.core.decoding import require, require_keys
 from auditperf.core.errors import Error
 from auditperf.samples.counts import Counts
 from auditperf.samples.geometry import Geometry
 from auditperf.samples.layout import Struct
 from auditperf.samples.loops import Code
-from auditperf.samples.placement import Boot, Forced
-from auditperf.samples.records import Host, StepInfo
+from auditperf.samples.placement import CHURN, FORCED, Boot, Forced
+from auditperf.samples.records import KINDS, Host, StepInfo
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,31 @@ class Analysis:
     costs: list[Cost] = field(default_factory=list)
     forced: list[Forced] = field(default_factory=list)
     boots: list[Boot] = field(default_factory=list)
+
+    def check(self) -> None:
+        """What the report takes for granted."""
+        require(self.steps, "it has no step")
+        require_keys(self.host, "the host", "cpu", "virtual", "system")
+        for kernel in self.kernels:
+            require_keys(kernel, "a kernel", "step", "profile", "version", "compiler", "build")
+        for layout in self.layouts:
+            require(all(s.members for s in layout.structs), "a structure has no member")
+        first, names = self.steps[0].name, {step.name for step in self.steps}
+        for syscall in {cost.syscall for cost in self.costs}:
+            steps = {cost.step for cost in self.costs if cost.syscall == syscall}
+            require(first in steps, f"it has no count of {syscall} on {first}")
+        for each in self.compiled:
+            steps = {other.step for other in self.compiled if other.compiler == each.compiler}
+            require(first in steps and steps <= names, f"{each.compiler} compiled other steps")
+            require(not each.code.loop or each.code.loop.lines, "a loop has no instruction")
+        for forced in self.forced:
+            require(self.caches and forced.counts.misses, "a placement has no modelled cache")
+        require(not self.boots or self.timed_by in KINDS, "it does not say how it was timed")
+        for boot in self.boots:
+            require(boot.ns and boot.calls, f"a boot of {boot.step} has no run")
+        for step in {boot.step for boot in self.boots}:
+            placements = {boot.placement for boot in self.boots if boot.step == step}
+            require(placements >= {CHURN, *FORCED}, f"{step} was not timed in every placement")
 
 
 # Where each part keeps what it found.

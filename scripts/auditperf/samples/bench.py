@@ -3,12 +3,14 @@
 import statistics
 from dataclasses import dataclass, field
 
-from auditperf.core.decoding import Incomplete, Number
-from auditperf.samples.records import BASELINE, Host, Samples, StepInfo
+from auditperf.core.decoding import Incomplete, Number, require, require_keys
+from auditperf.samples.records import BASELINE, KINDS, Host, Samples, StepInfo
 
 WATCHES = 1000
 CROWDED = f" + {2 * WATCHES:,} watches"
 """Ends the case of a rule file with that many more watches on files, and on directories."""
+_ALWAYS_MEASURED = ("load", "delete", "memory", "recorded", "worst add", "worst delete")
+"""The quantities that are measured whether or not a record is written."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,13 @@ class Result(Samples[Sample]):
             raise Incomplete("it lacks the baseline")
         if "cpu" not in self.host:
             raise Incomplete("it names no host CPU")
+        for sample in self.samples:
+            what = f"a sample of {sample.step}"
+            require(sample.method in KINDS, f"{what} has the unknown method {sample.method!r}")
+            may_fire = sample.context and sample.quantity not in _ALWAYS_MEASURED
+            require(sample.runs or (may_fire and self.suite != "steps"), f"{what} has no run")
+            if self.suite == "scaling" and sample.context and sample.quantity in ("call", "load"):
+                require_keys(sample.rules, f"the count of rules in {what}", "exit")
 
     @property
     def linux(self) -> str:

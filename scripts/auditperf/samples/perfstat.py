@@ -203,8 +203,10 @@ def load(directory: Path) -> Result:
         for line in path.read_bytes().splitlines()
     ]
     with decoding.using(directory):
-        if len(repeats) != int(fields["repeats"][0]) or "release" not in fields:
+        if not repeats or fields.get("repeats") != [str(len(repeats))] or "release" not in fields:
             raise Incomplete("host and samples.jsonl do not both describe every repeat")
+        if any(len(repeat.ns) != len(repeat.clock_ns) for repeat in repeats):
+            raise Incomplete("samples.jsonl does not have the clock's cost for every run")
         ns = [
             (total - clock) / repeat.iterations
             for repeat in repeats

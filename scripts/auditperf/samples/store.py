@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -63,6 +63,27 @@ def load_any(path: Path) -> Stored:
     if path.name == SUFFIXES[Analysis]:
         return load(path, Analysis)
     return load(path, Run) if path.name.endswith(SUFFIXES[Run]) else load(path, Result)
+
+
+@dataclass(frozen=True)
+class _VerifiedPart:
+    patched: dict[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class _Verified:
+    results: list[_VerifiedPart]
+
+
+def verified_kernels(path: Path) -> list[dict[str, str]]:
+    """The patched kernels in a summary that `verify --out` wrote."""
+    summary = decoding.decode(path.read_bytes(), _Verified, path, "a summary of `auditperf verify`")
+    return [part.patched for part in summary.results if part.patched]
+
+
+def kernels(stored: Stored) -> list[dict[str, str]]:
+    """Those that auditperf built. A bench host boots whatever was installed on it."""
+    return stored.kernels if isinstance(stored, Result | Run | Analysis) else []
 
 
 def find(path: Path) -> tuple[list[Path], list[Path]]:

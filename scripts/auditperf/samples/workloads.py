@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from auditperf.core import decoding
-from auditperf.core.decoding import Number, Positive
+from auditperf.core.decoding import Number, Positive, require, require_keys
 from auditperf.core.errors import Error
 from auditperf.samples.records import BASELINE, CONTROL, FORMAT, NO_CONTEXT, Host, Samples
 
@@ -58,6 +58,33 @@ class Run(Samples[Sample]):
     """For each step, the instructions that audit adds to single calls."""
     walks: list[Sample] = field(default_factory=list)
     """How fast the host walks each working set."""
+
+    def check(self) -> None:
+        """What the tables take for granted."""
+        require(self.samples, "it has no sample")
+        for sample in (*self.samples, *self.walks):
+            require(sample.runs, f"a sample of {sample.step} has no run")
+        for sample in self.samples:
+            require_keys(sample.environment, f"a sample of {sample.step}", *_ENVIRONMENT)
+            if self.suite in ("programs", "rate"):
+                require(min(sample.runs) > 0, f"a run of {sample.step} took no time")
+        require(all(walk.steps for walk in self.walks), "a walk has no steps")
+        if self.suite == "intake":
+            return  # Its steps run different programs.
+        points = {(s.program, s.working_set_kb, s.steps) for s in self.samples}
+        for step in self.distinct("step"):
+            own = {(s.program, s.working_set_kb, s.steps) for s in self.select(step=step)}
+            require(own == points, f"{step} lacks a measurement that another kernel has")
+        if self.suite == "events":
+            needed = {NO_CONTEXT, BASELINE, CONTROL}
+            require(needed <= set(self.distinct("step")), "it lacks the baseline or a control")
+        if self.suite == "contention":
+            for step in self.distinct("step"):
+                boots = [len(self.select(step=step, program=p)) for p in self.distinct("program")]
+                require(len(boots) == 2 and boots[0] == boots[1], f"{step} lacks half of a pair")
+        if self.suite == "programs":
+            require_keys(self.strace, "`strace`", *self.distinct("program"))
+            require_keys(self.prices, "`prices`", *self.audited)
 
     def boots(self, **wanted: object) -> list[float]:
         """The median run of each boot."""

@@ -1,12 +1,13 @@
 """Reads a patch as hunks, and a hunk as edits, each with its context and its function."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, groupby
 from pathlib import Path
 
+from auditperf.core import cache
 from auditperf.core.errors import Error
 from auditperf.source import code
 
@@ -143,6 +144,15 @@ def parse(path: Path) -> list[Hunk]:
     if not (hunks := list(_hunks(path, code.split(text)))):
         raise Error(f"{path} is not a usable patch: it has no hunk")
     return hunks
+
+
+def digest(patches: Iterable[Path]) -> str:
+    """Of the code that these change. Their messages, names and line numbers play no part."""
+    parts = []
+    for path in patches:
+        parts.append(b"patch")
+        parts += [encode(f"{hunk.file}\n{''.join(hunk.lines)}") for hunk in parse(path)]
+    return cache.digest(*parts)
 
 
 def _hunks(path: Path, lines: Sequence[str]) -> Iterator[Hunk]:

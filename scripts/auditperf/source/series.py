@@ -11,7 +11,7 @@ from pathlib import Path
 
 from auditperf.core import data, ui
 from auditperf.core.errors import Error
-from auditperf.source import sources
+from auditperf.source import hunks, sources
 
 COVER = "0000-cover-letter.patch"
 
@@ -50,6 +50,10 @@ class Step:
     @property
     def title(self) -> str:
         return self.patches[-1].subject.removeprefix("audit: ") if self.patches else self.name
+
+    @property
+    def digest(self) -> str:
+        return hunks.digest(patch.path for patch in self.patches)
 
 
 BASELINE = Step("baseline")

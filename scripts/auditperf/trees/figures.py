@@ -10,13 +10,14 @@ from auditperf.samples import store
 from auditperf.samples.bench import Result
 from auditperf.samples.calls import CALLS
 from auditperf.samples.records import BASELINE, CONTROL, KINDS
+from auditperf.source import staleness
 from auditperf.source.series import Step
 
 WIDTH = 72
 
 
 def paragraphs(directory: Path, base: str, step: Step) -> list[str]:
-    """From the newest run of each suite under `directory` that measured all of `step`."""
+    """From the newest run of each suite under `directory` that measured `step` as it is now."""
     text: list[str] = []
     for suite, tables in (("steps", _steps), ("scaling", _scaling), ("calls", _calls)):
         paths = sorted(directory.rglob(suite + store.SUFFIXES[Result]))
@@ -36,10 +37,12 @@ def _ours(result: Result, step: Step) -> dict[str, str]:
 
 
 def _measures(result: Result, step: Step) -> bool:
-    titles = {info.name: info.title for info in result.steps}
-    if titles.get(step.name, step.title) != step.title:
-        ui.warn(f"leaving out a {result.suite} result: its {step.name} is another patch")
-    return titles.get(step.name) == step.title
+    if not result.select(step=step.name):
+        return False
+    digests = {k.get(staleness.KEY) for k in result.kernels if k.get("step") == step.name}
+    if digests != {step.digest}:
+        ui.warn(f"leaving out a {result.suite} result: it does not name the code of {step.name}")
+    return digests == {step.digest}
 
 
 def _provenance(result: Result) -> str:

@@ -236,7 +236,8 @@ def best(
 
 def _fitted(planned: Plan, patches: Sequence[Patch]) -> dict[str, bytes | None]:
     if planned.having(Status.CONFLICTS):
-        raise Error(f"{patches[0].path.parent} does not fit the tree:\n{planned.account()}")
+        directories = dict.fromkeys(str(patch.path.parent) for patch in patches)
+        raise Error(f"{' with '.join(directories)} does not fit the tree:\n{planned.account()}")
     for change in planned.changes:
         for detail in change.details:
             _say_once(f'review how "{change.subject}" fits the tree: {detail}')

@@ -10,7 +10,7 @@ import pytest
 from auditperf import cli
 from auditperf.core.errors import Error
 from auditperf.source import plan, series, sources
-from auditperf.trees import checking, editing, writing
+from auditperf.trees import checking, editing, trial, writing
 from auditperf.trees.compiling import Compilation
 from auditperf.trees.git import copy_files
 from tiny_kernel import auditperf, substitute, write
@@ -40,6 +40,13 @@ def test_each_series_applies_and_compiles_on_each_base(base, name):
     # It raises if an object does not compile, and is cached by content.
     found = Compilation(source, checking.PROFILE, ["W=1"]).warnings(series.step(base, name))
     assert [line for line in found if "error:" in line] == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("base", "name"), OURS)
+def test_the_trial_that_apply_makes_compiles_each_series_on_each_base(base, name):
+    tree = sources.get(base).path
+    assert trial.compile_touched(tree, plan.best(tree, name).files).startswith("compiled ")
 
 
 def usual(*bases):

@@ -335,6 +335,12 @@ def test_rules_are_found_by_their_name_or_by_what_their_file_holds(tmp_path, cap
     assert (figures, "has other rules" in warning) == ([100], True)
 
 
+def test_the_public_files_are_found_among_the_shipped_results(capsys):
+    assert cli.main(["estimate", "--rate=1k", "--json", "--rules", "upstream-stig-v4.rules"]) == 0
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert {row["rules"] for row in rows} == {"upstream-stig-v4.rules"}
+
+
 def test_a_file_is_found_in_a_result_that_looked_it_up_on_this_host(tmp_path):
     (path := tmp_path / "mine.rules").write_text(f"-w {tmp_path} -p wa\n")
     file = RuleFile("was.rules", host.looked_up(rulefile.read(path)).digest, 1, [], [], [])

@@ -72,7 +72,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--base",
         choices=list(filter(_stored, sources.bases())),
         default=_DEFAULT_BASE,
-        help="use the project's result for 37 rules on this kernel (default: %(default)s)",
+        help="use the project's result on this kernel, for 37 rules or for the public files "
+        "that --rules names (default: %(default)s)",
     )
     add(
         "--rules",
@@ -139,6 +140,11 @@ def _result(args: argparse.Namespace) -> Path:
     path: Path | None = args.result or _stored(args.base)
     if path is None:
         raise Error(f"no stored result for {args.base}; give --result from `auditperf bench`")
+    of_files = data.RESULTS / f"bench/{args.base}/rulesets{_SUFFIX}"
+    if args.rules and not args.result and of_files.exists():
+        cases = store.load(path, Result).distinct("case")
+        if not set(args.rules) <= set(cases):
+            return of_files
     if path.is_dir():
         names = ", ".join(sorted(file.name for file in path.glob(f"*{_SUFFIX}")))
         raise Error(f"{path} is a directory; name one result in it ({names or 'it has none'})")

@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser(arguments).parse_args(arguments)
         _settle_base(args)
-        audit.choose(getattr(args, "audit", None))
+        audit.choose(getattr(args, "audit", None), this_host=getattr(args, "this_host", False))
         status: int = args.handler(args)
     except (Error, OSError) as failure:
         ui.say(f"auditperf: error: {failure}")

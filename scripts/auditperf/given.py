@@ -10,6 +10,7 @@ from auditperf.build import kconfig
 from auditperf.build.kernel import Builder, Kernel
 from auditperf.core import cache, hostcheck, ui
 from auditperf.core.errors import Error
+from auditperf.guest import audit
 from auditperf.measure import profile
 from auditperf.measure.lineup import Lineup
 from auditperf.measure.setting import Setting
@@ -55,8 +56,13 @@ def out(args: Arguments, name: str) -> Path:
 
 
 def rules(path: Path, args: Arguments) -> RuleSet:
-    """Read `path`, and warn of all that had to be guessed."""
-    found = host.looked_up(reader.read(path)) if args.this_host else reader.read(path)
+    """Read `path`, and warn of all that a host would misread and all that had to be guessed."""
+    tools = reader.Tools(audit.stated(), host.awk_is_mawk() if args.this_host else None)
+    found = reader.read(path, tools)
+    if args.this_host:
+        found = host.looked_up(found)
+    for remark in (*found.retyped, *found.misread):
+        ui.warn(str(remark))
     made = list(guesses.made(found))
     for guess in made:
         ui.warn(f"guessed: {guess.text}")

@@ -75,12 +75,13 @@ def add_guest(parser: Parser) -> None:
         "--audit",
         choices=audit.CHOICES,
         help="the guest's auditctl and auditd: Debian's of that version, or this machine's own "
-        "(default: 4, where there is a Debian mirror)",
+        "(default: host with --this-host or with no Debian mirror, and otherwise 4, which is 4.0)",
     )
     parser.add_argument(
         "--this-host",
         action="store_true",
-        help="the rules are this machine's own: look up their paths and accounts, and do not guess",
+        help="the rules are this machine's own: use its auditctl, and look up its architecture, "
+        "paths and accounts",
     )
 
 

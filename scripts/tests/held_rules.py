@@ -17,7 +17,7 @@ def _value(name, text):
     if name == "perm":
         return sum(PERMS[letter] for letter in text)
     if name == "arch":
-        return ARCHES[text]
+        return ARCHES.get(text, 0)
     return int(text) % 2**32 if text.lstrip("-").isdecimal() else text
 
 

@@ -7,11 +7,19 @@ import pytest
 
 import held_rules
 from auditperf import cli, given
-from auditperf.rulefile import host, names, reader, rewrite, stops, writer
-from auditperf.verify import rule_tables
+from auditperf.core.errors import Error
+from auditperf.rulefile import host, reader, rewrite, writer
+from auditperf.verify import rule_pair, rule_tables
 
 EXIT = "-a always,exit"
-WA = "-S 2,5,102,200,257,295,437,2040,2041,2044,2045"
+FUTURE = ",".join(map(str, range(473, 512)))
+WA = f"-S 2,5,102,200,257,295,437,{FUTURE},2040,2041,2044,2045"
+WATCH, NARROW = "-w /d/ -p wa", f"{EXIT} {WA} -F dir=/d -F perm=wa"
+HOST = {
+    "machine": "x86_64",
+    "tools": reader.Tools("3.0.9"),
+    "is_directory": dict.fromkeys(("/d/", "/my d/", "/run/service/", "/a!=b/"), True),
+}
 
 
 def differences(first, second):
@@ -19,21 +27,12 @@ def differences(first, second):
 
 
 @pytest.fixture
-def rewritten(tmp_path):
-    """The lines that are not comments. Each result must also compare equal to its input."""
-
-    def run(*lines, comments=False, this_host=False, **facts):
+def planned(tmp_path):
+    def run(*lines, **facts):
         path = tmp_path / "a.rules"
         path.write_text("".join(f"{line}\n" for line in lines))
-        rules = replace(reader.read(path), **facts)
-        rules = host.looked_up(rules) if this_host else rules
-        layout = held_rules.layout(rules)
-        files = writer.render(rules, rewrite.plan(rules, layout), "origin")
-        after = held_rules.layout(writer.reread(rules, files, "b.rules"))
-        assert not differences(layout, after)
-        assert len(after.rejected) <= len(layout.rejected)
-        found = files["a.rules"].decode().splitlines()
-        return found if comments else [line for line in found if line and line[0] != "#"]
+        rules = replace(reader.read(path), **HOST | facts)
+        return rules, rewrite.plan(rules, held_rules.layout(rules))
 
     return run
 
@@ -41,165 +40,81 @@ def rewritten(tmp_path):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("-w /d/ -p aw -k a -k b", f"{EXIT} {WA} -F dir=/d -F perm=wa -k a -k b"),
-        ("-w /my\\ d/ -p x", f"{EXIT} -S 11,59,200,322,358 -F dir=/my\\ d -F perm=x"),
+        ("-w /d/ -p aw -k a -k b", f"{NARROW} -k a -k b"),
+        ("-w /my\\ d/ -p x", f"{EXIT} -S 11,59,200,322,358,{FUTURE} -F dir=/my\\ d -F perm=x"),
         ("-A exit,never -F dir=/d -F perm=wa", f"-A exit,never {WA} -F dir=/d -F perm=wa"),
         (
             f"{EXIT} -S all -F dir=/d -F arch=b32 -p r",
-            f"{EXIT} -F arch=b32 -S 5,238,295,437,2042 -F dir=/d -p r",
+            f"{EXIT} -F arch=b32 -S 5,238,295,437,{FUTURE},2042 -F dir=/d -p r",
         ),
-        (
-            f"{EXIT} -S open -F auid>=1000 -F exit=-13 -k a",
-            f"{EXIT} -S open -F exit=-13 -F auid>=1000 -k a",
-        ),
-        (f"{EXIT} -S open -F exe=/x -F uid=5", f"{EXIT} -S open -F uid=5 -F exe=/x"),
     ],
 )
-def test_a_line_is_spelled_more_cheaply(line, expected, rewritten):
-    assert rewritten("-i", line) == ["-i", expected]
+def test_a_line_is_narrowed(line, expected, planned):
+    rules, plan = planned("# mine", "-i", line, "-b  8192")
+    files = writer.render(rules, plan, "origin")
+    found = files["a.rules"].decode().splitlines()
+    assert found[:2] == ["# mine", "-i"]
+    assert found[-3:] == [f"# auditperf: narrowed from {line}", expected, "-b  8192"]
+    after = writer.reread(rules, files, "b.rules")
+    assert not differences(held_rules.layout(rules), held_rules.layout(after))
 
 
 @pytest.mark.parametrize(
-    "lines",
+    ("lines", "facts", "reason"),
     [
-        ["-w /etc/passwd -p wa"],
-        ["-w /etc/maybe.d -p wa"],
-        ["-w /run/service/ -p wa"],
-        ["-w /a!=b/ -p wa"],
-        ["-w /d/ -pwa"],
-        ["-w /d/ -p wa # why"],
-        [f"{EXIT} -F dir=/d"],
-        [f"{EXIT} -F arch!=b32 -F dir=/d -F perm=w"],
-        [f"{EXIT} -S open -F ppid=1 -F exit=-13"],
-        [f"{EXIT} -S open -F exe=/x -F auid>=1000"],
+        (["-i", WATCH], {"machine": None}, "give --this-host"),
+        (["-i", WATCH], {"machine": "aarch64"}, "this machine is aarch64"),
+        (["-i", WATCH, f"{EXIT} -F arch=aarch64 -S kill"], {}, "a.rules:3 is for aarch64"),
+        (["-i", WATCH], {"is_directory": {}}, "no such directory"),
+        ([f"{EXIT} -F arch=b64 -F dir=/d -F perm=w"], {"tools": reader.UNKNOWN}, "give --audit"),
+        (["-D", WATCH], {}, "needs an -i"),
+        (["-D", WATCH, "-i"], {}, "needs an -i"),
+        (["-i", "-c", WATCH], {}, "and no -c"),
+        (["-i", "-a never,exit\t-S open", WATCH], {}, "does not load a.rules:2 as it was meant"),
+        (["-i", "-b 64 # small", WATCH], {}, "does not load a.rules:2 as it was meant"),
+        ([f"{EXIT} -F dir=/my d -F perm=w"], {}, "rewrite the host's own files"),
+        (["-i", "-w /run/service/ -p wa"], {}, "may not exist yet"),
+        (["-i", "-w /a!=b/ -p wa"], {}, "unusual"),
+        (["-i", "-w /d/ -pwa"], {}, "unusual"),
+        (["-i", f"{EXIT} -F arch!=b32 -F dir=/d -F perm=w"], {}, "unusual"),
         # The second would load once the first had changed.
-        ["-w /d/ -p wa -k a", f"{EXIT} -F dir=/d -F perm=wa -k a"],
+        (["-i", WATCH, f"{EXIT} -F dir=/d -F perm=wa"], {}, "loads only once"),
+        (["-i", "-w /d -p wa", WATCH, "-W /d -p wa"], {}, "loads only once"),
         # The first would become the second.
-        ["-w /d/ -p wa", f"{EXIT} {WA} -F dir=/d -F perm=wa"],
-        ["-w /d/ -p wa", "-w /e/ -k e", "-D -k e"],
-        # Each leaves a record when its directory goes.
-        [f"{EXIT} -S open -F dir=/d -k a", f"{EXIT} -S open -F dir=/d -k b"],
-        [f"{EXIT} -S open -F dir=/d", f"{EXIT} -S chmod -F dir=/d"],
-        # Without it, no signal would have an OBJ_PID record.
-        [f"{EXIT} -S open", f"{EXIT} -S kill -F uid=1 -F uid=2"],
-        [f"{EXIT} -S open -F uid=1 -F uid=2"],
-        [f"{EXIT} -S open -k a", "-A never,exit -S open"],
-        [f"{EXIT} -S open -k a", f"{EXIT} -S chmod -k b"],
-        [f"{EXIT} -S open -k a", "-a never,exit -S chmod -F uid=1", f"{EXIT} -S chmod -k a"],
-        [f"{EXIT} -S open -k a", "-w /etc/passwd -k a", f"{EXIT} -S chmod -k a"],
-        [f"{EXIT} -S open", f"{EXIT} -S newer", f"{EXIT} -S chmod"],
-        [f"{EXIT} -S open", "-e 2", f"{EXIT} -S chmod"],
+        (["-i", WATCH, NARROW], {}, "loads only once"),
     ],
 )
-def test_lines_in_doubt_are_left_alone(lines, rewritten):
-    assert rewritten("-i", *lines, comments=True) == ["-i", *lines]
+def test_a_line_is_left_alone_with_the_reason(lines, facts, reason, planned):
+    _, plan = planned(*lines, **facts)
+    assert not plan.changes
+    assert [reason in remark.reason for remark in plan.left] == [True]
 
 
-def test_the_host_decides_what_is_a_directory(rewritten):
-    facts = {"is_directory": {"/is": True, "/not/": False}, "missing": frozenset({"/not"})}
-    assert rewritten("-i", "-w /is -p wa", "-w /not/ -p wa", **facts)[1:] == [
-        f"{EXIT} {WA} -F dir=/is -F perm=wa",
-        "-w /not/ -p wa",
-    ]
-    missing = replace(reader.from_text("a", f"{EXIT} -F dir=/not"), **facts)
-    assert names.named(missing).directories == []
+def test_no_line_is_merged_dropped_or_reordered(planned):
+    lines = [f"{EXIT} -S {call} -F auid>=1000 -F exit=-13" for call in ("open", "chmod", "open")]
+    assert planned("-i", *lines)[1] == rewrite.Plan()
 
 
-def test_a_directory_that_the_host_lacks_keeps_its_watch(rewritten):
-    # The guest makes both, the first because another rule is inside it.
-    lacking = ["-w /etc/not-here/ -p wa", "-w /etc/not-here/inside/ -p wa"]
-    found = rewritten("-i", *lacking, "-w /usr/share -p wa", this_host=True)
-    assert found == ["-i", *lacking, f"{EXIT} {WA} -F dir=/usr/share -F perm=wa"]
+def test_this_host_decides_what_is_a_directory(tmp_path):
+    lines = ["-i", "-w /etc/not-here/ -p wa", "-w /etc/not-here/in/ -p wa", "-w /usr/share -p wa"]
+    (path := tmp_path / "a.rules").write_text("\n".join(lines))
+    rules = host.looked_up(reader.read(path))
+    plan = rewrite.plan(rules, held_rules.layout(rules))
+    assert [line.number for line in plan.changes] == [4]
+    assert len(writer.reread(rules, writer.render(rules, plan, ""), "b.rules").lines) == 2
 
 
-def test_neighbours_merge_across_the_other_arch_and_dead_lines_go(rewritten):
-    b32, b64 = (f"{EXIT} -F arch={arch} -S" for arch in ("b32", "b64"))
-    lines = [f"{arch} {call} -k a" for call in ("open", "chmod") for arch in (b64, b32)]
-    dead = [f"{b64} open -F uid=5 -k b", f"{b64} read -F uid=1 -F uid=2", lines[0]]
-    assert rewritten("-i", *lines, *dead) == ["-i", *(f"{a} open,chmod -k a" for a in (b64, b32))]
-
-
-def test_a_missing_directory_cannot_stop_the_other_rules(rewritten):
-    narrow = f"{EXIT} {WA} -F dir=/d -F perm=wa"
-    assert rewritten("-D", "-w /d/ -p wa", "-e 2") == ["-D", "-c", narrow, "-e 2"]
-    # Here -c would bring the last line into force.
-    for failing in (f"{EXIT} -S newer", "-w /d/ -p wa"):
-        lines = ["-D", "-w /d/ -p wa", failing, "-a never,exit -S open"]
-        assert rewritten(*lines) == lines
-
-
-def test_comments_stay_and_each_change_has_its_reason(rewritten):
-    found = rewritten("# mine", "-i", "", "-w /d/  -p wa", "-b 8192", comments=True)
-    header = " ".join(line[2:] for line in found[: found.index("# mine")])
-    assert all(word in header for word in ("compliance scanner", "later kernel", "alone: /d"))
-    assert found[found.index("# mine") :] == [
-        *("# mine", "-i", "", "# auditperf: narrowed to the syscalls that its perm can match"),
-        *("# was: -w /d/ -p wa", f"{EXIT} {WA} -F dir=/d -F perm=wa", "-b 8192"),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("lines", "words"),
-    [([f"{EXIT} -S open", f"{EXIT} -S chmod"], "--audit host"), (["-w /d/ -p wa"], "into force")],
-)
-def test_a_caution_comes_with_the_change_that_needs_it(lines, words, rewritten):
-    def header(*texts):
-        return " ".join(line[2:] for line in rewritten(*texts, comments=True))
-
-    assert words in header(*lines)
-    assert words not in header("-i", "-w /d/ -p wa")
-
-
-def test_a_listing_is_written_so_that_it_loads(rewritten):
-    assert rewritten("-w /my file.conf -p wa", " -p wa-w /etc/passwd") == [
-        "-w /my\\ file.conf -p wa",
-        "-w /etc/passwd -p wa",
-    ]
-
-
-def test_a_listed_never_watch_is_written_as_the_host_has_it(rewritten, tmp_path, monkeypatch):
-    never = "-a never,exit -F path=/etc/passwd -F perm=wa"
-    monkeypatch.setattr(host, "CONFIGURED", tmp_path / "audit.rules")
-    host.CONFIGURED.write_text(never)
-    assert rewritten("-w /etc/passwd -p wa", this_host=True) == [never]
-
-
-def test_a_line_is_not_dropped_for_one_that_auditctl_cannot_split(rewritten):
-    found = rewritten("\t-i", f"{EXIT}\t-S open", f"{EXIT} -S open", f"{EXIT}  -S kill -k a")
-    assert found == ["-i", f"{EXIT} -S open", f"{EXIT}  -S kill -k a"]
-
-
-def test_a_line_that_starts_to_load_is_named(rewritten):
-    found = rewritten(
-        "-i", "-a never,exit\t-S open", f"{EXIT}  -S open -F uid=5 -F dir=/d", comments=True
-    )
-    header = " ".join(line[2:] for line in found[: found.index("-i")])
-    assert header.rstrip().endswith("may not be in force now: a.rules:2")
-    assert found[found.index("-i") + 1 :][:2] == [
-        "# auditperf: respelled so that auditctl reads it",
-        "-a never,exit -S open",
-    ]
-
-
-def test_a_directory_stays_one_and_no_line_changes_its_file(tmp_path):
+def test_a_directory_stays_one_and_other_lines_keep_their_bytes(tmp_path):
     source, out = tmp_path / "rules.d", tmp_path / "new.d"
     source.mkdir()
-    texts = {
-        "9.rules": f"-e 2\n{EXIT} -S open\n",
-        "10.rules": f"{EXIT} -S chmod\n-w /d/ -p wa\n-D\n",
-    }
+    texts = {"9.rules": b"-e 2\r\n-i\r\n# caf\xe9", "10.rules": b"# x\n-w /d/ -p wa\n-D"}
     for name, text in texts.items():
-        (source / name).write_text(text)
-    rules = reader.read(source)
-    assert stops.first(rules, []) is None
-    writer.write(
-        rules, writer.render(rules, rewrite.plan(rules, held_rules.layout(rules)), ""), out
-    )
-    assert (out / "9.rules").read_text() == texts["9.rules"]
-    assert [line.text for line in reader.read(out).lines][1:] == [
-        f"{EXIT} -S chmod",
-        f"{EXIT} {WA} -F dir=/d -F perm=wa",
-    ]
+        (source / name).write_bytes(text)
+    rules = replace(reader.read(source, reader.Tools("4.0.2")), **HOST)
+    plan = rewrite.plan(rules, held_rules.layout(rules))
+    writer.write(rules, writer.render(rules, plan, ""), out)
+    assert (out / "9.rules").read_bytes() == texts["9.rules"]
+    assert (out / "10.rules").read_text().endswith(f"\n{NARROW}\n-D")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.d", "rules.d"]
 
 
@@ -253,6 +168,12 @@ def test_a_bad_output_is_refused_before_any_build(words, message, tmp_path, monk
 def test_against_refuses_other_parts(words, message, capsys):
     assert cli.main(["verify", *words.split()]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_against_refuses_text_that_a_host_reads_otherwise(tmp_path):
+    (path := tmp_path / "a.rules").write_text("-i\n-a never,exit\t-F dir=/etc/\n")
+    with pytest.raises(Error, match=r"mend a\.rules:2: auditctl splits only at plain spaces"):
+        next(rule_pair.compare(None, reader.read(path), reader.from_text("b", WATCH)))
 
 
 KILL = f"{EXIT} -S kill"

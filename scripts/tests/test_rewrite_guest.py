@@ -12,20 +12,23 @@ from auditperf.report import ranking
 from auditperf.rulefile import reader, spelling
 from auditperf.samples.load import Load
 from auditperf.source import series, sources
+from auditperf.verify import rule_pair
 
 pytestmark = pytest.mark.guest
 
 RULES = """\
--w /srv/a/ -p wa -k outer
--w /srv/a/b/ -k inner
+-w /usr/share/ -p wa -k outer
+-w /usr/share/doc/ -k inner
 -a always,exit -F arch=b64 -S sethostname -k host
 -a always,exit -F arch=b64 -S setdomainname -k host
 -a always,exit -F arch=b64 -S sethostname -F uid=0 -k hidden
 -a always,exit -F arch=b64 -S openat -F auid>=1000 -F exit=-EACCES -k denied
 -w /etc/passwd -p wa -k identity
 """
+IGNORE = "-i\n"
 FIRST, SECOND, *REST = RULES.splitlines(keepends=True)
 EXPLAIN = ["--base", "5.10", "--profile", "bench"]
+HERE = ["--this-host", "--audit", "4"]
 
 
 @pytest.fixture
@@ -37,11 +40,12 @@ def original(tmp_path):
 
 def test_a_rewrite_is_cheaper_and_verified(original, tmp_path, capsys):
     out = tmp_path / "b.rules"
-    assert cli.main(["explain", str(original), *EXPLAIN, "--rewrite", str(out)]) == 0
+    original.write_text(f"{IGNORE}{RULES}")
+    assert cli.main(["explain", str(original), *EXPLAIN, *HERE, "--rewrite", str(out)]) == 0
     told = capsys.readouterr().out
-    assert original.read_text() == RULES
-    assert len(reader.read(out).lines) == 5
-    assert re.search(r"a.rules:5 +hidden by a.rules:3", told)
+    assert original.read_text() == IGNORE + RULES
+    assert len(reader.read(out).lines) == 7
+    assert re.search(r"a.rules:6 +hidden by a.rules:4", told)
     assert int(re.search(r"Verified, calls: ([\d,]+) events", told)[1].replace(",", "")) > 50
     before, after = map(int, re.search(r"\n read +unset +(\d+) +(\d+) ", told).groups())
     assert after < before * 0.8
@@ -51,6 +55,16 @@ def test_a_rewrite_is_cheaper_and_verified(original, tmp_path, capsys):
     rules = reader.read(original)
     layout, costs = inspection.inspect(stock, rules), lines.measure(stock, rules, 1000)
     assert ranking.price(Load({"read": 1}), layout, costs[0]).total == pytest.approx(before, 0.05)
+
+
+def test_with_no_facts_nothing_changes_and_the_gain_is_told(original, capsys, monkeypatch):
+    monkeypatch.setattr(rule_pair, "compare", lambda *_: pytest.fail("a second kernel is built"))
+    out = original.with_name("b.rules")
+    assert cli.main(["explain", str(original), *EXPLAIN, "--rewrite", str(out)]) == 0
+    told = capsys.readouterr().out
+    assert "Nothing to change" in told
+    assert int(re.search(r"a.rules:1-2 .* give --this-host .* \((\d+)%\)", told)[1]) > 10
+    assert not out.exists()
 
 
 @pytest.mark.parametrize(
@@ -92,6 +106,7 @@ def test_a_wrong_rewrite_is_not_written(original, tmp_path, capsys, monkeypatch)
     right = spelling._syscalls
     monkeypatch.setattr(spelling, "_syscalls", lambda rule: right(rule).replace(",102", ""))
     out = tmp_path / "b.rules"
-    assert cli.main(["explain", str(original), *EXPLAIN, "--rewrite", str(out)]) == 1
+    original.write_text(f"{IGNORE}{RULES}")
+    assert cli.main(["explain", str(original), *EXPLAIN, *HERE, "--rewrite", str(out)]) == 1
     assert "for b32 socketcall, only the first file" in capsys.readouterr().err
     assert not out.exists()

@@ -29,11 +29,9 @@ def read(tmp_path, content):
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", " \t\n  "),
         TEXT.replace(" ", "\t"),
-        TEXT.replace("-e 2", "-e 2 # lock"),
         TEXT.encode("utf-8-sig"),
         TEXT.encode("utf-16"),
         f"\ufeff{TEXT}".encode("utf-16-be"),
-        TEXT.encode("utf-16") + b"\n",
         TEXT.replace(" ", "\xa0"),
         TEXT.replace(" ", "  "),
         TEXT.replace("comment", "café").encode("latin-1"),
@@ -81,8 +79,8 @@ def test_a_listing_is_made_loadable(tmp_path, listed, loadable):
 
 @pytest.mark.parametrize("written", ["-D", CHMOD, "-w /etc -p aw", "-w /a"])
 def test_a_written_file_is_not_read_as_a_listing(tmp_path, written):
-    rules = read(tmp_path, f"{written}\n-w /my dir -p wa\n")
-    assert (rules.lines[-1].text, rules.maybe_never) == ("-w /my dir -p wa", ())
+    rules = read(tmp_path, f"{written}\n{WATCH}\n-w /my dir -p wa\n")
+    assert (rules.dropped[-1].line.text, rules.maybe_never) == ("-w /my dir -p wa", ())
 
 
 def test_a_dangling_link_is_reported(tmp_path):
@@ -126,9 +124,11 @@ def test_a_directory_merges_as_augenrules_does(tmp_path):
         "30-Stig",
         "30_x",
         "a.b",
+        "x",
+        "x0",
     ]
     for stem in stems:
-        (tmp_path / f"{stem}.rules").write_text(f"-D\n-w /{stem}")
+        (tmp_path / f"{stem}.rules").write_text(f"-D\n-w /{stem}\n")
     for ignored in (".hidden.rules", "10-b.rules.bak"):
         (tmp_path / ignored).write_text("-w /ignored")
     listing = subprocess.check_output(["ls", "-1v", tmp_path], text=True).split()
@@ -138,7 +138,7 @@ def test_a_directory_merges_as_augenrules_does(tmp_path):
 
 @pytest.mark.parametrize(
     ("deletion", "kept"),
-    [("-D", []), ("-D -k identity", [2]), (f"-W{WATCH[2:]}", [2]), (f"-d{CHMOD[2:]}", [1])],
+    [("-D", []), ("-D -k dent", [2]), (f"-W{WATCH[2:]}", [2]), (f"-d{CHMOD[2:]}", [1])],
 )
 def test_deleted_rules_are_named(tmp_path, deletion, kept):
     rules = read(tmp_path, f"{WATCH}\n{CHMOD}\n{deletion}\n-w /last\n")
@@ -151,17 +151,61 @@ def test_deleted_rules_are_named(tmp_path, deletion, kept):
     ("content", "cause"),
     [
         ("", "has no audit rule"),
+        ("\n" * (reader.MAX_LINES + 1), "limit of 200,000 lines"),
         ("No rules\n", "has no audit rule"),
         (b"\x7fELF\0", "NUL bytes"),
+        (TEXT.encode("utf-16") + b"\n", "damaged text"),
+        ("-D # start clean\n-w /a\n", "in force .a.rules:1: a comment must .* stops at this"),
         ("-w /a\n-W /b\n", "a.rules:2 deletes a rule"),
         (f"-w /{'x' * 7000}", "too long for auditctl"),
         ("-w /a\n" * (reader.MAX_RULES + 1), "limit of 20,000 rules"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_bad_files_are_refused(tmp_path, content, cause):
     with pytest.raises(Error, match=cause):
         read(tmp_path, content)
+
+
+def directory(tmp_path, files, *tools):
+    for name, text in files.items():
+        (tmp_path / f"{name}.rules").write_text(text)
+    return rulefile.read(tmp_path, reader.Tools(*tools))
+
+
+@pytest.mark.parametrize(
+    ("files", "tools", "in_force", "message"),
+    [
+        ({"1": "-w /a\n# end", "2": "-w /b\n-w /c"}, (), "ac", "1.rules:2: the file has no last"),
+        ({"1": "-w /a\n-w /b -k b", "2": "-w /c\n-w /d"}, (), "a", "and 2.rules:1 as one line"),
+        ({"1": "-w /a", "2": "\n-w /b\n# end", "3": "# start\n"}, (), "ab", None),
+        ({"1": "-w /a\n-r 5 # rate\n-w /b\n"}, (), "a", "1.rules:2: a comment must have a line"),
+        ({"1": "-i\n-w /a\n-r 5 # rate\n-w /b\n"}, (), "ab", "so auditctl skips this line"),
+        ({"1": "-w /a\n", "2": "-D \n-w /b\n"}, (None, True), "b", "2.rules:1: awk is mawk here"),
+        ({"1": "-w /a\n", "2": "-D \n-w /b\n"}, (), "ab", "2.rules:1: if awk is mawk"),
+        ({"1": "-w /a\n", "2": "-D \n-w /b\n"}, (None, False), "ab", None),
+        ({"1": "-w /a\n -e 2\n-w /b\n"}, (None, True), "a", "locks out later rules"),
+        ({"1": "-e 2\n-b x\n-w /a\n-b 64\n"}, (), "a", None),
+        ({"1": "-w /a\n", "2 x": "-w /b\n"}, ("4.0.2",), "a", "2 x.rules: augenrules before 4.2"),
+        ({"1": "-w /a\n", "2 x": "-w /b\n"}, ("4.2.1",), "ab", None),
+        ({"1": "# x\r\n-w /a\r\n"}, ("3.0.9",), "a", "1.rules:2: auditctl takes a carriage"),
+        ({"1": "# x\r\n-w /a\r\n"}, ("3.1.1",), "a", None),
+        ({"1": "# x\r-w /a\r"}, ("3.1.1",), "a", "1.rules:2: auditctl takes a carriage"),
+        ({"1": "\ufeff# x\n-w /a\n"}, (), "a", "1.rules:1: auditctl refuses a line that begins"),
+        ({"1": "-w\t/a\n-w\t/b\n"}, (), "ab", "with a tab; this line and 1 more are read"),
+    ],
+)
+def test_what_a_host_misloads_is_named(tmp_path, files, tools, in_force, message):
+    rules = directory(tmp_path, files, *tools)
+    assert [line.text for line in rules.lines] == [f"-w /{name}" for name in in_force]
+    told = " ".join(map(str, rules.misread + rules.retyped))
+    assert message in told if message else not told
+
+
+def test_a_lock_ends_a_single_file(tmp_path):
+    rules = read(tmp_path, "-i\n-w /a\n-e 2\n-D\n-w /b\n")
+    assert [line.text for line in rules.lines] == ["-w /a"]
+    assert [*map(str, rules.dropped)] == ["a.rules:5: a.rules:3 has locked the rules: -w /b"]
 
 
 def test_what_the_rules_name():
@@ -195,6 +239,14 @@ def test_rejected_lines_keep_their_own_numbers(tmp_path):
     loaded = loader.loaded(rules, outcome(tmp_path, log, 3))
     assert [str(remark) for remark in loaded.rejected] == ["t:4: Option -Z is invalid: -Z"]
     assert [line.number for line in loaded.lines] == [6, 5, 2]
+
+
+def test_the_lines_after_a_stop_are_not_in_force(tmp_path):
+    rules = read(tmp_path, "-D\n-w /a\n-w /a/\n-i\n-w /b\n")
+    log = "Rule exists\nThere was an error in line 3 of /r\nStopped at line 3\n"
+    loaded = loader.loaded(rules, outcome(tmp_path, log, 1))
+    assert [line.number for line in loaded.lines] == [2]
+    assert str(loaded.rejected[1]).startswith("a.rules:5: auditctl stops at a.rules:3")
 
 
 def test_a_rule_that_vanishes_silently_is_an_error(tmp_path):

@@ -12,10 +12,10 @@ import pytest
 from auditperf import cli, given, rulefile
 from auditperf.build import kconfig, kernel
 from auditperf.core.errors import Error
-from auditperf.guest import loader
+from auditperf.guest import audit, loader
 from auditperf.guest.job import Job
 from auditperf.measure.methods import ICOUNT
-from auditperf.rulefile import guesses, host, names
+from auditperf.rulefile import guesses, host, names, reader
 from auditperf.source import series, sources
 
 
@@ -61,9 +61,11 @@ def test_this_host_answers_for_paths(write, tmp_path, capsys):
     named = names.named(rules)
     assert {f"{tmp_path}/data", f"{tmp_path}/link"} <= set(named.directories)
     assert f"{tmp_path}/absent.d" not in named.directories
-    assert named.files == [f"{tmp_path}/far/away", f"{tmp_path}/file.d"]
+    assert named.files == [f"{tmp_path}/file.d"]
     told = capsys.readouterr().err
-    assert re.findall(r"guessed: (\S+)", told) == ["a.rules:5"]
+    assert "guessed" not in told
+    assert f"a.rules:5: this machine has no directory {tmp_path}/far, so auditctl stops" in told
+    assert f"a.rules:2: {tmp_path}/link is a link on this machine" in told
     assert "absent.d/ is no directory on this machine" in told
     assert rules.digest != rulefile.read(path).digest
 
@@ -71,8 +73,38 @@ def test_this_host_answers_for_paths(write, tmp_path, capsys):
 def test_this_host_answers_for_accounts(write, capsys):
     rules = own(write("-a exit,always -F uid=nobody\n-a exit,always -F gid=no-such-group\n"))
     real = pwd.getpwnam("nobody").pw_uid
-    assert names.ids(rules) == {("user", "nobody"): real, ("group", "no-such-group"): 200}
-    assert re.findall(r"guessed: (.*?): ", capsys.readouterr().err) == ["a.rules:2 (no-such-group)"]
+    assert names.ids(rules) == {("user", "nobody"): real}
+    assert "a.rules:2: this machine has no group no-such-group" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("first", "in_force"), [("-D", [2]), ("-i", [2, 4])])
+def test_this_host_knows_where_the_load_stops(first, in_force, write):
+    rules = own(write(f"{first}\n-w /etc/passwd\n-w /no/such/file\n-A never,exit -S openat\n"))
+    assert [line.number for line in rules.lines] == in_force
+
+
+@pytest.mark.parametrize(("words", "version"), [([], "3.1.2"), (["--audit", "4.2"], "4.2.1")])
+def test_this_host_finds_its_version(words, version, write, tmp_path, monkeypatch, capsys):
+    def stop(rules):
+        raise Error(f"read for {rules.tools.version}")
+
+    for name, script in (("ausearch", "exit 1"), ("auditctl", "echo auditctl version 3.1.2")):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setattr(host, "looked_up", stop)
+    monkeypatch.setattr(audit, "_chosen", None)
+    assert cli.main(["explain", str(write("-w /a\n")), "--this-host", *words]) == 1
+    assert f"read for {version}" in capsys.readouterr().err
+
+
+def test_an_old_listing_hides_the_sign_of_exe(write, configured):
+    path = write("-a never,exit -S all -F exe=/bin/sh\n")
+    for version, doubt in (("3.1.4", 1), ("3.1.5", 0), ("4.0.1", 1), ("4.0.2", 0), (None, 1)):
+        assert len(list(guesses.made(rulefile.read(path, reader.Tools(version))))) == doubt
+    configured.write_text("-D\n-a never,exit -F exe!=/bin/sh\n")
+    rules = host.looked_up(rulefile.read(path))
+    assert (rules.content, rules.maybe_negated) == (b"-a never,exit -S all -F exe!=/bin/sh\n", ())
 
 
 def test_this_host_tells_which_listed_watches_are_never_rules(write, configured, capsys):
@@ -89,7 +121,7 @@ def test_this_host_tells_which_listed_watches_are_never_rules(write, configured,
 
 def test_a_listed_space_is_a_guess_unless_the_path_is_here(write, tmp_path):
     (tmp_path / "my dir").mkdir()
-    path = write(f"-w {tmp_path}/my dir -p wa\n-w /one /two -p wa\n")
+    path = write(f"-w {tmp_path}/my dir -p wa\n-w /one two -p wa\n")
     assert [line.number for line in rulefile.read(path).joined] == [1, 2]
     assert any(guess.text.startswith("a.rules:2: a space") for guess in guesses.made(own(path)))
 

@@ -72,7 +72,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--rewrite",
         type=Path,
         metavar="OUT",
-        help="write cheaper rules here, as a directory if the input is one; "
+        help="with --this-host, write cheaper rules here, as a directory if the input is one; "
         "--series and --syscall then have no default",
     )
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="also write the tables here")
@@ -119,7 +119,8 @@ class _Ranked:
             for each in (mix, ranking.DEFAULT_MIX)
             for pair in zip(self.priced(each), other.priced(each), strict=True)
         )
-        return any(round(ours.total - theirs.total, 1) > 0 for ours, theirs in pairs)
+        # Counts move by a fraction of a percent with where the kernel puts things.
+        return any(ours.total > 1.01 * theirs.total for ours, theirs in pairs)
 
 
 @dataclass(frozen=True)
@@ -157,19 +158,22 @@ def _costs(counter: _Counter, ranked: _Ranked, result: Result) -> list[Table]:
 def _rewrite(
     counter: _Counter, before: _Ranked, result: Result, mix: Load, out: Path
 ) -> list[Table]:
-    rules = before.rules
+    rules, plan = before.rules, rewrite.plan(before.rules, before.layout)
+    now = before.priced(mix)[-1]
+    narrowed = replace(before, layout=rewritten.as_narrowed(before.layout)).priced(mix)[-1]
+    left = rewritten.left_table(plan, now, narrowed)
+    if not plan.changes:
+        notes = [f"No line can be made cheaper with the same records, so {out} was not written."]
+        notes += map(str, (*rules.retyped, *rules.misread))
+        suggestions = rewritten.suggestions_table(mix, before.layout, now)
+        return [left, suggestions, Table("Nothing to change", [], [], notes)]
     origin = (
         f"Rewritten by auditperf from {rules.name}, and compared with it on stock Linux "
         f"{result.linux} with auditctl {audit.version()}."
     )
-    # Which order of fields is cheapest depends on the calls, so the counts decide.
-    for reorder in (True, False):
-        plan = rewrite.plan(rules, before.layout, reorder=reorder)
-        files = writer.render(rules, plan, origin)
-        after = counter.rank(writer.reread(rules, files, out.resolve().name))
-        if not after.dearer(before, mix):
-            break
-    else:
+    files = writer.render(rules, plan, origin)
+    after = counter.rank(writer.reread(rules, files, out.resolve().name))
+    if after.dearer(before, mix):
         raise Error(f"the rewritten rules would cost more, so {out} was not written")
     refused = {remark.line.text for remark in before.layout.rejected}
     if new := [remark for remark in after.layout.rejected if remark.line.text not in refused]:
@@ -184,9 +188,10 @@ def _rewrite(
     writer.write(rules, files, out)
     return [
         rewritten.changes_table(plan),
+        left,
         rewritten.suggestions_table(mix, after.layout, priced[1][-1]),
         gain,
-        Table(f"Wrote {out}", [], [], [*proofs, *writer.cautions(rules, plan)]),
+        Table(f"Wrote {out}", [], [], [*proofs, writer.SCOPE]),
     ]
 
 

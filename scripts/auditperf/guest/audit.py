@@ -1,21 +1,50 @@
 """The audit tools of a guest. Their version decides what a rule file becomes in the kernel."""
 
+import os
+import re
+import shutil
+from contextlib import suppress
 from functools import cache as memoize
 from pathlib import Path
 
 from auditperf.core import cache, debian, proc, ui
+from auditperf.core.errors import Error
 from auditperf.guest import programs
 
 HOST = "host"
-SUITES = {"4": "trixie", "3.0": "bookworm"}
+SUITES = {"4": "trixie", "3.0": "bookworm", "4.2": "sid"}
 CHOICES = (*SUITES, HOST)
+# What the names stand for when rules are read, which is before anything is downloaded.
+_VERSIONS = {"4": "4.0.2", "3.0": "3.0.9", "4.2": "4.2.1"}
 _chosen: str | None = None
 
 
-def choose(name: str | None) -> None:
-    """For every guest of this command. None is the default."""
+def choose(name: str | None, *, this_host: bool = False) -> None:
+    """For every guest of this command. None is the default, or for `this_host` its own."""
     global _chosen
     _chosen = name
+    if this_host and not name:
+        if found := _installed():
+            ui.say(f"using this machine's auditctl, version {found}")
+            _chosen = HOST
+        else:
+            ui.warn("this machine has no auditctl that tells its version; name one with --audit")
+
+
+def stated() -> str | None:
+    """The version that the rules are meant for, if the user has said."""
+    return _installed() if _chosen == HOST else _VERSIONS.get(_chosen or "")
+
+
+def _installed() -> str | None:
+    """This machine's version. auditctl tells only root, and some hosts have no ausearch."""
+    search = os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])
+    for name, option in (("ausearch", "--version"), ("auditctl", "-v")):
+        if program := shutil.which(name, path=search):
+            with suppress(Error):
+                if found := re.search(r"version (\d[\d.]*)", proc.output([program, option])):
+                    return found[1]
+    return None
 
 
 @memoize
@@ -33,7 +62,7 @@ def tool(name: str) -> Path:
 
 def version() -> str:
     """Unlike auditctl, ausearch says so without asking the kernel anything."""
-    return _version(tool("ausearch"))
+    return (_chosen == HOST and _installed()) or _version(tool("ausearch"))
 
 
 @memoize

@@ -1,7 +1,6 @@
 """Loads a rule set in a guest with the real auditctl, and accounts for every line."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from auditperf.core.errors import Error
 from auditperf.guest import audit, programs
 from auditperf.guest.job import Job, Outcome
 from auditperf.rulefile import names
-from auditperf.rulefile.reader import Line, Remark, RuleSet, kernel_order, places
+from auditperf.rulefile.reader import Line, Remark, RuleSet, kernel_order, places, stops_at
 
 LOAD = "sh /rulefile/load.sh || exit\n"
 """Shell that loads the rules. It leaves audit as it was, and exits if no rule loads."""
@@ -21,6 +20,8 @@ _HERE = Path(__file__).parent
 # Go on after an error, so that all of them are reported.
 _HEADER = b"-i\n"
 _FAILED = re.compile(r"There was an error in line (\d+) of ")
+_STOPPED = re.compile(r"Stopped at line (\d+)")
+_FIRST = 1 + _HEADER.count(b"\n")
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ def equip(job: Job, rules: RuleSet) -> Job:
     named, ids = names.named(rules), names.ids(rules).items()
     trees = set(named.directories)
     loadable = replace(rules, lines=tuple(_in_field_order(line, trees) for line in rules.lines))
+    fatal = 0 if rules.listed else sum(line.fatal for line in rules.lines)
     texts = {
+        "ends": f"{_FIRST + fatal - 1} {_FIRST + len(_own(rules)) - 1}\n",
+        "version": rules.tools.version or "",
         "directories": "".join(f"{path}\0" for path in named.directories),
         "files": "".join(f"{path}\n" for path in named.files),
         "passwd": "".join(
@@ -62,6 +66,11 @@ def equip(job: Job, rules: RuleSet) -> Job:
         programs.compile_c("with_syslog", [_HERE / "with_syslog.c"]),
     ]
     return replace(job, files=files | dict(job.files), programs=[*tools, *job.programs])
+
+
+def _own(rules: RuleSet) -> list[Line]:
+    """The lines of the user's files. Any that a measurement adds come after them."""
+    return [line for line in rules.lines if line.file in rules.texts]
 
 
 def _in_field_order(line: Line, directories: set[str]) -> Line:
@@ -84,7 +93,7 @@ def under(rules: RuleSet, job: Job) -> Job:
 
 def loaded(rules: RuleSet, outcome: Outcome) -> Loaded:
     """Read what LOAD left behind. `rejected` has every rule of `rules` that is not in force."""
-    rejected = _rejected(rules.lines, outcome.read("rules.log"))
+    rejected = _rejected(rules, outcome.read("rules.log"))
     failed = {remark.line for remark in rejected}
     lines = kernel_order([line for line in rules.lines if line not in failed])
     if rejected and not lines:
@@ -100,14 +109,21 @@ def loaded(rules: RuleSet, outcome: Outcome) -> Loaded:
     return Loaded(tuple(lines), tuple(listing), (*rules.dropped, *rejected))
 
 
-def _rejected(lines: Sequence[Line], log: str) -> list[Remark]:
-    remarks, reason = [], ""
+def _rejected(rules: RuleSet, log: str) -> list[Remark]:
+    reasons: dict[int, str] = {}
+    reason, stop = "", None
     for message in filter(None, log.split("\n")):
         if failed := _FAILED.match(message):
-            line = lines[int(failed[1]) - 1 - _HEADER.count(b"\n")]
-            remarks.append(Remark(line, reason or "not a rule"))
+            reasons[int(failed[1]) - _FIRST] = reason or "not a rule"
             reason = ""
+        elif stopped := _STOPPED.fullmatch(message):
+            stop = int(stopped[1]) - _FIRST
         elif not message.lower().startswith("warning"):
             # Its line numbers are those of the merged file.
             reason = re.sub(r" on line \d+", "", message)
-    return remarks
+    for index in reasons:
+        if rules.lines[index].fatal and index != stop:
+            reasons[index] += "; a host that refuses it too loads no later line of the file"
+    if stop is not None:
+        reasons |= dict.fromkeys(range(stop + 1, len(_own(rules))), stops_at(rules.lines[stop]))
+    return [Remark(rules.lines[index], reasons[index]) for index in sorted(reasons)]

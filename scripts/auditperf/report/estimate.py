@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf import rulefile
 from auditperf.core import ui
 from auditperf.core.decoding import Incomplete
 from auditperf.core.errors import Error
 from auditperf.report.table import Table
-from auditperf.rulefile import host
+from auditperf.rulefile import host, reader
 from auditperf.samples import prices
 from auditperf.samples.bench import CROWDED, Result
 from auditperf.samples.load import UNNAMED, Load
@@ -82,9 +81,14 @@ def _case(result: Result, wanted: str) -> str:
                 f"{wanted!r} is no file, and the result has no such rules, only: {', '.join(cases)}"
             )
         return str(named)
-    rules = rulefile.read(path)
     # What was looked up on the host is part of the digest.
-    digest = (host.looked_up(rules) if "--this-host" in result.command.split() else rules).digest
+    this_host = "--this-host" in result.command.split()
+    version = str(result.host.get("audit", ""))
+    tools = reader.Tools(version, host.awk_is_mawk() if this_host else None)
+    rules = reader.read(path, tools)
+    for remark in (*rules.retyped, *rules.misread):
+        ui.warn(str(remark))
+    digest = (host.looked_up(rules) if this_host else rules).digest
     same = [file.name for file in result.rule_files if file.digest == digest and file.name in cases]
     if same:
         return str(named if named in same else same[0])

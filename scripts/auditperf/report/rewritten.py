@@ -1,11 +1,12 @@
 """What a rewrite changed, what that gains, and what more could be had at the price of records."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from auditperf.report import counts, ranking
 from auditperf.report.ranking import Priced
 from auditperf.report.table import Table
-from auditperf.rulefile.held import Layout
+from auditperf.rulefile.held import Layout, Rule
 from auditperf.rulefile.reader import places
 from auditperf.rulefile.rewrite import Plan
 from auditperf.samples import prices
@@ -17,17 +18,31 @@ _MOST_SPARED = 4
 
 
 def changes_table(plan: Plan) -> Table:
-    grid = [[line.place, "; ".join(each.reasons), line.text] for line, each in plan.changes.items()]
-    notes = [] if grid else ["None: no line can be made cheaper with the same records."]
-    if plan.continue_at:
-        notes.append(
-            f"-c is added before {plan.continue_at.place}, "
-            "so that auditctl goes on if a directory is missing."
-        )
+    grid = [[line.place, line.text] for line in plan.changes]
+    title = "Lines narrowed to the syscalls that their perm can match"
+    return Table(title, ["line", "was"], grid, [] if grid else ["None."], text_columns=2)
+
+
+def as_narrowed(layout: Layout) -> Layout:
+    """With only the syscalls that perm= can match in each rule that has them all."""
+
+    def narrowed(rule: Rule) -> Rule:
+        mask = rule.reach("b64", layout.perms) | rule.reach("b32", layout.perms)
+        return replace(rule, mask=mask) if rule.universal else rule
+
+    return replace(layout, rules=[narrowed(rule) for rule in layout.rules])
+
+
+def left_table(plan: Plan, now: Priced, narrowed: Priced) -> Table:
+    """`narrowed` is the price of as_narrowed()."""
+    grid = []
     for reason in dict.fromkeys(remark.reason for remark in plan.left):
-        lines = places(remark.line for remark in plan.left if remark.reason == reason)
-        notes.append(f"{lines}: {reason}.")
-    return Table("Changes", ["line", "change", "was"], grid, notes, text_columns=3)
+        lines = [remark.line for remark in plan.left if remark.reason == reason]
+        saves = sum(now.lines[line] - narrowed.lines[line] for line in lines)
+        grid.append([places(lines), reason, f"{saves:,.0f} ({saves / now.total:.0%})"])
+    notes = [f"Modelled, in instructions for the average call with {now.who}."]
+    title = "Lines that could be cheaper, but are left alone"
+    return Table(title, ["lines", "because", "would save"], grid, notes if grid else ["None."], 2)
 
 
 def gain_table(runs: Sequence[Result], priced: Sequence[Sequence[Priced]]) -> Table:

@@ -14,7 +14,6 @@ class Dead:
     reason: str
     certain: bool
     """On every host and kernel."""
-    hidden_by: tuple[Rule, ...] = ()
 
 
 def _covering(rule: Rule, candidates: Iterable[Rule]) -> tuple[Rule, ...]:
@@ -40,7 +39,7 @@ def _judge(rule: Rule, earlier: logic.Earlier, layout: Layout) -> Dead | None:
 
     def hidden(by: tuple[Rule, ...], unless: str = "") -> Dead:
         reason = f"hidden by {places(other.line for other in by)}{unless}"
-        return Dead(rule, reason, rule.walked and not unless, by)
+        return Dead(rule, reason, rule.walked and not unless)
 
     same = list(earlier.implied(rule.tests, rule.mask))
     if by := _covering(rule, (other for other in same if other.walked)):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from auditperf.rulefile import names
-from auditperf.rulefile.reader import RuleSet, places
+from auditperf.rulefile.reader import DELETED, RuleSet, places
 
 _SHOWN = 5
 
@@ -43,6 +43,17 @@ def made(rules: RuleSet) -> Iterator[Guess]:
         yield Guess(
             f"{places(rules.maybe_never)}: the action is always; `auditctl -l` prints a never rule "
             "alike, which is tested as often but suppresses the records of the calls it matches"
+        )
+    if rules.maybe_negated:
+        yield Guess(
+            f"{places(rules.maybe_negated)}: exe= means what it says; `auditctl -l` before 3.1.5 "
+            "and 4.0.2 prints exe!= alike"
+        )
+    deleted = [each.line for each in rules.dropped if each.reason.startswith(DELETED)]
+    if any(line.fatal for line in deleted):
+        yield Guess(
+            f"{places(deleted)}: auditctl gets as far as deleting these; with no -i or -c, it "
+            "would stop at an earlier line that fails, and they would stay"
         )
     unknown = [
         (line, name)

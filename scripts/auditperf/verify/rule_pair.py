@@ -6,10 +6,10 @@ from dataclasses import replace
 from auditperf.build import kconfig
 from auditperf.build.kernel import Builder, Kernel
 from auditperf.core import ui
+from auditperf.core.errors import Error
 from auditperf.measure import inspection
-from auditperf.rulefile import RuleSet, stops
+from auditperf.rulefile import RuleSet
 from auditperf.rulefile.held import ARCHES, NUMBERS, Layout, Masks
-from auditperf.rulefile.reader import position
 from auditperf.source import series
 from auditperf.verify import builds, rule_calls, rule_tables, runner, user_rules
 from auditperf.verify.plan import Result
@@ -33,17 +33,9 @@ def _load(kernel: Kernel, rules: RuleSet) -> tuple[Layout, list[str]]:
     return inspection.read(rules, outcome), outcome.read().splitlines()
 
 
-def _until_stop(rules: RuleSet, layout: Layout) -> Layout:
-    if not (stop := stops.first(rules, layout.rejected)):
-        return layout
-    ui.warn(f"auditctl -R would load no rule after {stop}")
-    before = [rule for rule in layout.rules if position(rule.line) < position(stop.line)]
-    return replace(layout, rules=before)
-
-
 def _settings(rules: RuleSet) -> set[str]:
     """The control lines whose effect no comparison of rules shows."""
-    texts = (line.text.partition(" #")[0] for line in rules.controls)
+    texts = (line.text for line in rules.controls)
     return {
         text for text in texts if text == "-D" or text[:2] not in ("-i", "-c", "-d", "-D", "-W")
     }
@@ -51,10 +43,6 @@ def _settings(rules: RuleSet) -> set[str]:
 
 def _tables(pair: list[RuleSet], layouts: list[Layout], perms: Masks) -> list[str]:
     found = list(rule_tables.differences(layouts[0], layouts[1], perms))
-    first, second = map(_until_stop, pair, layouts)
-    if not found and [first, second] != layouts:
-        stopped = rule_tables.differences(first, second, perms)
-        found = [f"where auditctl -R stops early, {difference}" for difference in stopped]
     if settings := _settings(pair[0]) ^ _settings(pair[1]):
         ui.warn(f"control lines are not compared, and only one has: {', '.join(sorted(settings))}")
     if slashed := rule_tables.slashed(layouts[0], layouts[1]):
@@ -66,6 +54,8 @@ def _tables(pair: list[RuleSet], layouts: list[Layout], perms: Masks) -> list[st
 
 
 def compare(builder: Builder, rules: RuleSet, against: RuleSet) -> Iterator[Result]:
+    if retyped := [*rules.retyped, *against.retyped]:
+        raise Error(f"a host does not load the text that would be compared; mend {retyped[0]}")
     kernel = builds.build(builder.source, series.BASELINE, builder.profile(kconfig.VERIFY))
     pair = [_on_one_host(rules, against), _on_one_host(against, rules)]
     loaded = [_load(kernel, each) for each in pair]

@@ -7,6 +7,7 @@ import json
 import math
 import re
 import subprocess
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from auditperf.build import kconfig
 from auditperf.build.kernel import Kernel
 from auditperf.core import data
 from auditperf.core.errors import Error
+from auditperf.measure.lineup import Lineup
 from auditperf.report import calls, style
 from auditperf.report.table import Table
 from auditperf.report.views import make
@@ -66,8 +68,12 @@ def shipped(tmp_path, monkeypatch):
         Kernel(source, step, kconfig.BENCH, tmp_path / "kernel").describe() for step in steps
     ]
     results = {"verify.json": {"format": 1, "results": [{"patched": kernels[1]}]}}
-    for name in ("steps.samples.json", "rate.raw.json", "raw.json"):
+    for name in ("steps.samples.json", "rate.raw.json"):
         results[name] = json.loads((OLD / name).read_bytes()) | {"kernels": kernels}
+    # An analysis that has booted nothing still depends on its steps.
+    host, described = {"cpu": "any", "virtual": True, "system": "any"}, Lineup(steps).describe()
+    analysis = Analysis("5.10", "", [], "37 rules", host, [], described, [])
+    results["raw.json"] = {"format": 1, **asdict(analysis)}
     write(tmp_path / "results", {name: json.dumps(fields) for name, fields in results.items()})
     return next(path.glob("0001*")), tmp_path / "results"
 

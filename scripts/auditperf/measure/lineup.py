@@ -15,7 +15,10 @@ class Lineup:
     notes: Sequence[str] = ()
 
     def describe(self) -> list[StepInfo]:
-        return [StepInfo(step.name, step.title, previous(step.name) or "") for step in self.steps]
+        return [
+            StepInfo(step.name, step.title, previous(step.name) or "", step.digest)
+            for step in self.steps
+        ]
 
 
 def choose(base: str, names: Sequence[str], each_up_to: float = 0) -> Lineup:

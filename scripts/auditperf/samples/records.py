@@ -22,6 +22,8 @@ class StepInfo:
     title: str
     previous: str
     """The step with one patch less, which need not have been measured."""
+    patches: str = ""
+    """The digest of the code that its patches change."""
 
 
 def previous(name: str) -> str | None:

@@ -83,7 +83,10 @@ def verified_kernels(path: Path) -> list[dict[str, str]]:
 
 def kernels(stored: Stored) -> list[dict[str, str]]:
     """Those that auditperf built. A bench host boots whatever was installed on it."""
-    return stored.kernels if isinstance(stored, Result | Run | Analysis) else []
+    if isinstance(stored, Analysis):
+        # Some of its parts only compile a step, and so list no kernel.
+        return [{"base": stored.base, "step": s.name, "patches": s.patches} for s in stored.steps]
+    return stored.kernels if isinstance(stored, Result | Run) else []
 
 
 def find(path: Path) -> tuple[list[Path], list[Path]]:

@@ -12,7 +12,7 @@ KEY = "patches"
 def _fault(kernel: Mapping[str, str]) -> str | None:
     base = kernel.get("base", "")
     name, _, count = kernel.get("step", "").rpartition("/")
-    if KEY not in kernel:
+    if not kernel.get(KEY):
         return "The result has no digest of the patches of {}, so it cannot be shown current."
     if base not in sources.bases() or name not in series.names(base) or not count.isdecimal():
         return "auditperf does not ship {}, so it cannot show that those figures are current."

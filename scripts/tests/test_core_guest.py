@@ -10,7 +10,7 @@ import pytest
 from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck
 from auditperf.core.errors import Error
-from auditperf.guest import programs, qemu
+from auditperf.guest import programs, qemu, watchdog
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
 from auditperf.guest.session import attach, request
@@ -115,3 +115,17 @@ def test_no_guest_outlives_sigkill(machine, profile, tmp_path):
     with subprocess.Popen(command) as run, (tmp_path / "pipe").open() as guest:
         run.kill()
         assert guest.read() == ""
+
+
+@pytest.mark.parametrize(
+    ("script", "stalls"),
+    [("sleep 1000", True), ("timeout 12 sh -c 'while :; do i=$((i + 1)); done'; true", False)],
+)
+def test_a_guest_is_stopped_once_it_does_no_work(script, stalls, built, monkeypatch):
+    monkeypatch.setattr(watchdog, "STALL_SECONDS", 5)
+    if stalls:
+        with pytest.raises(Error, match="only wait or spin") as raised:
+            Qemu().run(built, Job(script))
+        assert "HLT=" in raised.value.log.read_text(errors="replace")
+    else:
+        assert Qemu().run(built, Job(script)).status == 0

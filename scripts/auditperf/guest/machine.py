@@ -4,7 +4,7 @@ import re
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -55,7 +55,7 @@ class Machine(ABC):
 
     @contextmanager
     def started(
-        self, kernel: Kernel, job: Job, line: int | None = None
+        self, kernel: Kernel, job: Job, line: int | None = None, inherited: Sequence[int] = ()
     ) -> Iterator[tuple["subprocess.Popen[bytes]", Outcome]]:
         """A running guest, for judge() afterwards. The job has the socket `line` as LINE_FD."""
         options, shell = ([], "") if line is None else self.line(line)
@@ -64,7 +64,7 @@ class Machine(ABC):
         try:
             with (
                 (directory / "console.log").open("wb") as log,
-                proc.spawn(command, log, cwd=directory, pass_fds=passed) as guest,
+                proc.spawn(command, log, cwd=directory, pass_fds=[*passed, *inherited]) as guest,
             ):
                 yield guest, Outcome(directory)
         finally:
@@ -105,12 +105,16 @@ def _fingerprint(content: Path | bytes) -> str:
     return cache.sha256(content)
 
 
-def judge(outcome: Outcome, kernel: Kernel, job: Job, *, hung: bool = False) -> Outcome:
+def judge(
+    outcome: Outcome, kernel: Kernel, job: Job, *, hung: bool = False, stalled: bool = False
+) -> Outcome:
     """Raise unless the guest ran the whole job with no complaint from its kernel."""
     console = outcome.path / "console.log"
     text = console.read_text(errors="replace") if console.exists() else ""
     if splat := _SPLAT.search(text):
         raise Error(f"the kernel of guest {kernel.label} reported: {splat[0].strip()}", console)
+    if stalled:
+        raise Error(f"guest {kernel.label} hung: its CPUs only wait or spin", console)
     if hung:
         raise Error(f"guest {kernel.label} hung: not finished after {job.timeout:g} s", console)
     if not (outcome.out / "status").exists() or not outcome.read("status").strip():

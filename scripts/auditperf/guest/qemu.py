@@ -1,8 +1,9 @@
 """Guests under QEMU: emulated, emulated with counted instructions, or on KVM."""
 
 import os
+import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache as memoize
 from pathlib import Path
 from typing import Literal
@@ -10,8 +11,9 @@ from typing import Literal
 from auditperf.build.kernel import Kernel
 from auditperf.core import hostcheck, proc, ui
 from auditperf.core.errors import Error
-from auditperf.guest.job import Job
-from auditperf.guest.machine import CMDLINE, LINE_FD, Machine
+from auditperf.guest import watchdog
+from auditperf.guest.job import Job, Outcome
+from auditperf.guest.machine import CMDLINE, LINE_FD, Machine, judge
 
 # QEMU's default CPU, plus x86-64-v3. Guests run this machine's C library, which on EL 9 and 10
 # needs v2 and v3. A richer model would change which instructions the kernel patches in.
@@ -99,6 +101,25 @@ class Qemu(Machine):
             *port(1, f"file,path={_ARCHIVE}"),
             *self.arguments,
         ]
+
+    def run(self, kernel: Kernel, job: Job) -> Outcome:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            monitor = [
+                "-chardev",
+                f"socket,id=qmp,fd={theirs.fileno()}",
+                "-mon",
+                "qmp,mode=control",
+            ]
+            watched = replace(self, arguments=[*self.arguments, *monitor])
+            with watched.started(kernel, job, inherited=[theirs.fileno()]) as (guest, outcome):
+                theirs.close()
+                stall = watchdog.wait(guest, ours, job.timeout)
+                hung = guest.poll() is None
+        if stall:
+            with (outcome.path / "console.log").open("a") as console:
+                print(stall, file=console)
+        return judge(outcome, kernel, job, hung=hung, stalled=bool(stall))
 
     def line(self, fd: int) -> tuple[list[str], str]:
         wait = 'until [ -c "$(echo /dev/vport*p2)" ]; do sleep 0.01; done'

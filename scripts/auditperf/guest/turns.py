@@ -22,6 +22,7 @@ from auditperf.build.kernel import Kernel
 from auditperf.core import cache
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.machine import Machine, ends, judge
+from auditperf.guest.watchdog import STALL_SECONDS
 
 _STOP_SECONDS = 30
 
@@ -48,7 +49,7 @@ def together(machine: Machine, boots: Sequence[tuple[Kernel, Job]], seed: int) -
             copy = replace(kernel, path=Path(stack.enter_context(directory)))
             shutil.copy(kernel.image, copy.image)
             ours, theirs = map(stack.enter_context, socket.socketpair())
-            ours.settimeout(job.timeout)
+            ours.settimeout(min(job.timeout, STALL_SECONDS))
             guests[index] = stack.enter_context(machine.started(copy, job, theirs.fileno()))
             theirs.close()
             waiting += [ours] * _asks(ours, after_turn=False)

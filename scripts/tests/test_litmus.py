@@ -23,9 +23,11 @@ WEAKER = {
     "mutex": (r"spin_(un)?lock\(mutex\);", ""),
     "grace": (r"synchronize_rcu\(\);", ""),
 }
-# No stable release has it yet, and it needs its own suite's libraries.
+# No stable release has herd7 yet, and it needs its own suite's libraries. That suite can change
+# with no commit here, so the tests that run it are long ones.
+SUITE = "forky"
 PACKAGES = {
-    "herdtools7": ["usr/bin/herd7", "usr/share/herdtools7/herd/*.cat"],
+    "herdtools7=7.58-*": ["usr/bin/herd7", "usr/share/herdtools7/herd/*.cat"],
     "libc6": [f"usr/lib/x86_64-linux-gnu/{name}.so.*" for name in ("ld-*", "libc", "libm")],
     "libgmp10": ["usr/lib/x86_64-linux-gnu/libgmp.so.*"],
 }
@@ -33,8 +35,8 @@ PACKAGES = {
 
 def unpack(directory):
     for package, patterns in PACKAGES.items():
-        work = directory / package
-        proc.output(["dpkg-deb", "-x", debian.download(package, "sid", work), work])
+        work = directory / "work"
+        proc.output(["dpkg-deb", "-x", debian.download(package, SUITE, work), work])
         for pattern in patterns:
             for file in work.glob(pattern):
                 shutil.copy(file, directory)
@@ -44,7 +46,7 @@ def unpack(directory):
 @pytest.fixture(scope="module")
 def observe(tmp_path_factory):
     """Says whether a test's bad outcome happens Never, Sometimes or Always."""
-    root = cache.entry("test-packages", "herdtools7", unpack)
+    root = cache.entry("test-packages", "herdtools7-7.58", unpack)
     herd = [root / "ld-linux-x86-64.so.2", "--library-path", root, root / "herd7"]
     model = sources.get(BASE).path / "tools/memory-model"
     file = tmp_path_factory.mktemp("litmus") / "test.litmus"
@@ -65,6 +67,7 @@ def lines(test, tag):
     return re.findall(rf"^ \* {tag}: (.*)", test.read_text(), re.M)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("test", TESTS, ids=lambda test: test.stem)
 def test_the_bad_outcome_needs_a_barrier_removed(test, observe):
     assert observe(test.read_text()) == "Never"

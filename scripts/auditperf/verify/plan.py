@@ -128,7 +128,8 @@ class Plan:
             tally = races.compare(pair, race_cases.races(slow=self.slow))
         text = (
             f"{tally.sequences:,} sequences, {tally.changes:,} changes under a held reader; "
-            f"all {tally.required:,} calls that had to be recorded were"
+            f"all {tally.required:,} calls that had to be recorded were, "
+            f"and {tally.windows} made while a rule was added"
         )
         data = {
             "unpatched": pair.base.describe(),
@@ -136,6 +137,7 @@ class Plan:
             "sequences": tally.sequences,
             "rule_changes": tally.changes,
             "required_calls": tally.required,
+            "calls_during_adds": tally.windows,
         }
         return Result("races", text, tally.failure, data)
 

@@ -110,6 +110,43 @@ class Race:
         return {None if key == "cover" and self.layout.cover == "never" else key for key in found}
 
 
+@dataclass(frozen=True)
+class Window:
+    """A call by another task just after a rule is added, which must be recorded whole.
+
+    The reader holds up every grace period. So if the writer waits for one, the call is made
+    during that wait, when fsnotify cannot move a watch and the rule is not yet counted.
+    """
+
+    layout: Layout
+    verb: str
+    call: str
+    """An open of a file that was just renamed onto a watched name, or the first watched kill."""
+
+    def lines(self) -> list[str]:
+        if self.call == "kill":
+            added = f"{self.verb} always,exit -S kill -F key=signal"
+            return [*self.layout.lines(), "hold", added, "then signal"]
+        return [
+            *self.layout.lines(),
+            "-a always,exit -S open,openat -F path=watch2/file -F key=watched",
+            "hold",
+            f"{self.verb} always,exit -S swapoff",
+            "then move new watch2/file",
+            "then write watch2/file",
+        ]
+
+    @property
+    def expected(self) -> Verdict:
+        return "signal and OBJ_PID and cover" if self.call == "kill" else "watched and cover"
+
+
+def windows() -> list[Window]:
+    """Adds at either end, into a block of the index that has room and one that has none."""
+    layouts = (Layout(size, verb=verb) for size in (2, 64, 128) for verb in ("-a", "-A"))
+    return [Window(*choice) for choice in product(layouts, ("-a", "-A"), ("open", "kill"))]
+
+
 def _races(layout: Layout, length: int) -> Iterator[Race]:
     """Each sequence of up to `length` changes that removes nothing twice."""
     changes = [change for change in CHANGES if layout.size > 2 or change != "kill fill"]

@@ -3,11 +3,17 @@
  * In a guest: hold a reader inside a rule on one CPU, and change the rules from
  * the other. Each line of the script is a case, with parts between semicolons:
  * the rules to load, "hold", and the changes. For each, this prints how many
- * changes began while the reader was held, and the key of each of its records.
+ * changes began while the reader was held, the key of each event, and OBJ_PID
+ * for each such record.
+ *
+ * A writer that waits for a grace period stays there until the reader is let
+ * go. Up to two last parts that start with "then" are done meanwhile, each by
+ * another task.
  */
 #include "records.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <sys/mount.h>
 
 #define HOLD		"/sys/kernel/debug/audit_hold"
@@ -19,7 +25,7 @@ struct task {
 	int go[2], done[2];
 };
 
-static struct task reader, writer;
+static struct task reader, writer, bystanders[2];
 static int control, hold;
 
 static void must(int err, const char *what)
@@ -73,6 +79,10 @@ static void change(char *line)
 		check(rename(from, line), from);
 	} else if (take_word(&line, "replace")) {
 		command("u");
+	} else if (take_word(&line, "write")) {
+		close(check(open(line, O_WRONLY), line));
+	} else if (take_word(&line, "signal")) {
+		check(kill(getpid(), 0), "kill");
 	} else {
 		die("cannot do '%s'", line);
 	}
@@ -124,15 +134,19 @@ static void await(struct task *task)
 	die("a task died");
 }
 
-/* Whether the writer is waiting for a grace period, and so for the reader. */
-static bool writer_is_stuck(void)
+/* False if the task is left waiting for a grace period, and so for the reader. */
+static bool completes(struct task *task, const char *line)
 {
-	struct pollfd done = { writer.done[0], POLLIN };
+	struct pollfd done = { task->done[0], POLLIN };
 
-	for (int i = 0; i < NAPS; i++)
-		if (poll(&done, 1, 1))
-			return false;
-	return true;
+	order(task, line);
+	for (int i = 0; i < NAPS; i++) {
+		if (poll(&done, 1, 1)) {
+			await(task);
+			return true;
+		}
+	}
+	return false;
 }
 
 /* One file under two trees, and with a name in each directory that can have a watch. */
@@ -148,6 +162,7 @@ static void make_files(void)
 	for (size_t i = 0; i < ARRAY_SIZE(directories); i++)
 		check(mkdir(directories[i], 0755), directories[i]);
 	check(mknod("holder/cover/file", S_IFREG | 0644, 0), "the file");
+	check(mknod("new", S_IFREG | 0644, 0), "the new file");
 	for (size_t i = 0; i < ARRAY_SIZE(links); i++)
 		check(link("holder/cover/file", links[i]), links[i]);
 }
@@ -163,8 +178,8 @@ static void delete_rule(int fd, struct message *message)
 /* Returns the number of changes that began while the reader was held. */
 static int race(char *changes)
 {
-	bool stuck = false;
-	int count = 0;
+	struct task *stuck[1 + ARRAY_SIZE(bystanders)], *bystander = bystanders;
+	int count = 0, waiting = 0;
 
 	order(&reader, "");
 	if (pwrite(hold, "w", 1, 0) < 0)
@@ -172,16 +187,20 @@ static int race(char *changes)
 	/* The call has been through both trees. Empty them, so that either can go. */
 	check(unlink("holder/cover/file"), "the file");
 	check(rename("holder/cover", "cover"), "the inner tree");
-	for (; changes && !stuck; count++) {
-		order(&writer, strsep(&changes, ";"));
-		stuck = writer_is_stuck();
-		if (!stuck)
-			await(&writer);
+	while (changes) {
+		char *line = strsep(&changes, ";");
+		struct task *task = take_word(&line, "then") ? bystander++ : &writer;
+
+		if (task == &writer && waiting)
+			continue;
+		count += task == &writer;
+		if (!completes(task, line))
+			stuck[waiting++] = task;
 	}
 	command("r");
 	await(&reader);
-	if (stuck)
-		await(&writer);
+	while (waiting)
+		await(stuck[--waiting]);
 	return count;
 }
 
@@ -194,9 +213,13 @@ static void run_case(char *parts)
 		change(part);
 	printf("%d", race(parts));
 	log_sync();
-	for (records = log_take(); (records = strstr(records, " SYSCALL "));) {
-		records = strstr(records, " key=") + strlen(" key=");
-		printf(" %.*s", (int)strcspn(records, "\n"), records);
+	for (records = log_take(); records;) {
+		const char *record = strsep(&records, "\n");
+
+		if (strstr(record, " SYSCALL "))
+			printf(" %s", strstr(record, " key=") + strlen(" key="));
+		else if (strstr(record, " OBJ_PID "))
+			printf(" OBJ_PID");
 	}
 	putchar('\n');
 	/* These take with them every rule that names a file. */
@@ -212,7 +235,8 @@ int main(int argc, char **argv)
 		.mask = AUDIT_STATUS_ENABLED | AUDIT_STATUS_BACKLOG_LIMIT,
 		.enabled = 1,
 	};
-	char quiet[] = "-a never,exclude -F msgtype=CONFIG_CHANGE";
+	/* With every syscall in its mask, it would count as a rule for signals. */
+	char quiet[] = "-a never,exclude -S access -F msgtype=CONFIG_CHANGE";
 	char *script, *line;
 
 	if (argc != 2)
@@ -229,6 +253,8 @@ int main(int argc, char **argv)
 	change(quiet);
 	start(&reader, 1, make_call);
 	start(&writer, 0, change);
+	for (size_t i = 0; i < ARRAY_SIZE(bystanders); i++)
+		start(&bystanders[i], 0, change);
 	log_setup();
 	log_begin("races", true);
 	while (*(line = strsep(&script, "\n"))) {

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
@@ -10,7 +11,16 @@ from auditperf.guest import selinux
 from auditperf.guest.job import Job
 from auditperf.verify import runner
 from auditperf.verify.difference import Pair
-from auditperf.verify.race_cases import Race, Verdict
+from auditperf.verify.race_cases import Race, Verdict, Window, windows
+
+_Case = TypeVar("_Case", Race, Window)
+# About a second after boot, the kernel changes its clock source with stop_machine(). That would
+# spin for ever on the CPU that must release the held reader.
+_AWAIT_CLOCK = """\
+while grep -q early /sys/devices/system/clocksource/clocksource0/current_clocksource; do
+	sleep 0.1
+done
+"""
 
 
 @dataclass(frozen=True)
@@ -26,12 +36,13 @@ class Tally:
     changes: int = 0
     required: int = 0
     """The calls that had to be recorded."""
+    windows: int = 0
     failure: str | None = None
 
 
-def run(kernel: Kernel, races: Sequence[Race]) -> dict[Race, Seen]:
+def run(kernel: Kernel, races: Sequence[_Case]) -> dict[_Case, Seen]:
     job = Job(
-        f"{runner.PREPARE}audit_races /script\n",
+        f"{runner.PREPARE}{_AWAIT_CLOCK}audit_races /script\n",
         {
             "/policy": selinux.policy(),
             "/script": "".join(";".join(race.lines()) + "\n" for race in races).encode(),
@@ -40,7 +51,7 @@ def run(kernel: Kernel, races: Sequence[Race]) -> dict[Race, Seen]:
         # Zeroing shows a rule that is freed under the reader.
         (*runner.CMDLINE, "init_on_free=1", "rcupdate.rcu_cpu_stall_suppress=1"),
         cpus=2,
-        timeout=300 + len(races),
+        timeout=300 + len(races) / 4,
     )
     lines = runner.MACHINE.cached(kernel, job).read().replace('"', "").splitlines()
     return {
@@ -86,10 +97,28 @@ def judge(base: Mapping[Race, Seen], patched: Mapping[Race, Seen]) -> Tally:
     return tally
 
 
+def judge_windows(base: Mapping[Window, Seen], patched: Mapping[Window, Seen]) -> str | None:
+    for name, results in (("Even the unpatched kernel", base), ("The patched kernel", patched)):
+        wrong = [window for window, seen in results.items() if seen.verdict != window.expected]
+        if wrong:
+            return "\n".join(
+                [
+                    f"{name} lost a record while a rule was added, in {len(wrong)} of "
+                    f"{len(results)} cases ({', '.join(sorted({w.call for w in wrong}))}).",
+                    f"It gave {results[wrong[0]].verdict}, not {wrong[0].expected}:",
+                    *(f"    {line}" for line in wrong[0].lines()),
+                ]
+            )
+    return None
+
+
 def compare(pair: Pair, races: Sequence[Race]) -> Tally:
-    base = run(pair.base, races)
+    base, base_windows = run(pair.base, races), run(pair.base, windows())
     try:
-        patched = run(pair.patched, races)
+        patched, patched_windows = run(pair.patched, races), run(pair.patched, windows())
     except Error as failure:
         return Tally(failure=f"{failure}\nThe unpatched kernel passes.")
-    return judge(base, patched)
+    tally = judge(base, patched)
+    tally.windows = len(patched_windows)
+    tally.failure = tally.failure or judge_windows(base_windows, patched_windows)
+    return tally

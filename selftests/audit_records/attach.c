@@ -2,6 +2,7 @@
 /* Mounts a second file system in the fixture. Each kind has a file f and a directory sub. */
 #include "records.h"
 
+#include <sys/mman.h>
 #include <sys/mount.h>
 
 /* An ext4 device has what the last case left. */
@@ -35,6 +36,19 @@ static int mount_overlay(void)
 	mkdir("upper", 0777);
 	mkdir("work", 0777);
 	return mount("overlay", ATTACHED, "overlay", MS_NOATIME, layers) ? -errno : 0;
+}
+
+/* Replace a string throughout a device, behind the file system's back. */
+void overwrite(int device, const char *old, const char *new)
+{
+	size_t size = check(lseek(device, 0, SEEK_END), "the device's size");
+	char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, device, 0);
+
+	if (start == MAP_FAILED || strlen(old) != strlen(new))
+		die("cannot put '%s' in place of '%s'", new, old);
+	for (char *at = start; (at = memmem(at, start + size - at, old, strlen(old))); at++)
+		memcpy(at, new, strlen(new));
+	munmap(start, size);
 }
 
 /* Returns 0 or a negative errno. Attached again in one case, ext4 keeps its files. */

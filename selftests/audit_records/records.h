@@ -149,6 +149,7 @@ void fixture_destroy(void);
 
 /* attach.c */
 int attach(const char *type, const char *ext4_device);
+void overwrite(int device, const char *old, const char *new);
 
 /* fuse.c */
 extern int fuse_fd;

@@ -197,6 +197,21 @@ static void do_attach(char *type)
 	result(attach(type, options->ext4));
 }
 
+static void do_device(char *line)
+{
+	static int device = -1;
+
+	if (take_word(&line, "open")) {
+		device = private_fd(open(options->ext4, O_RDWR | O_CLOEXEC), "the device");
+	} else if (take_word(&line, "close")) {
+		close(device);
+	} else {
+		const char *old = next_word(&line);
+
+		overwrite(device, old, line);
+	}
+}
+
 static void do_serve(char *permitted)
 {
 	fuse_set_capabilities(number(permitted));
@@ -294,6 +309,7 @@ static const struct command {
 	{ "-D", do_clear },
 	{ "attach", do_attach },
 	{ "block", do_block },
+	{ "device", do_device },
 	{ "equiv", do_equiv },
 	{ "expect", do_expect },
 	{ "guard", do_guard },

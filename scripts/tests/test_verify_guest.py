@@ -12,7 +12,7 @@ from auditperf.build import kconfig, kernel
 from auditperf.core import proc
 from auditperf.guest import programs
 from auditperf.source import series, sources
-from auditperf.verify import builds, cases, compare, random_cases, runner, stress
+from auditperf.verify import builds, cases, compare, delivery, random_cases, runner, stress
 from auditperf.verify.cases import Case
 from test_apply_uek import OURS
 
@@ -30,14 +30,15 @@ def baseline():
 def test_a_series_changes_no_record(name, tmp_path):
     out = tmp_path / "summary.json"
     assert cli.main(["verify", "--base", "5.10", "--series", name, "--out", str(out)]) == 0
-    scenarios, random, races, delivery = json.loads(out.read_text())["results"]
+    scenarios, random, races, datagrams = json.loads(out.read_text())["results"]
     assert scenarios["patched"]["build"] != scenarios["unpatched"]["build"]
     assert set(scenarios["skipped"].values()) == {"io_uring_audit"}
     assert random["rule_sets"] == 500
     assert random["events"] > 1000
     assert races["required_calls"] > 500
-    assert delivery["records"] > 10_000
-    assert delivery["lost"] > 100
+    assert races["calls_during_adds"] == 24
+    assert datagrams["records"] > 10_000
+    assert datagrams["lost"] > 100
 
 
 @pytest.mark.parametrize(
@@ -68,14 +69,38 @@ def test_races_catch_a_free_with_no_grace_period(base, capsys):
     assert re.search("gave no record|reported: .*(BUG|Oops|fault)", capsys.readouterr().out)
 
 
-@pytest.mark.long
-def test_races_catch_the_first_index_series(tmp_path, capsys):
-    """It left a reader in the old index after a rebuild."""
-    archive, old = tmp_path / "old.tar", "13b4638:patches/7.3/index"
+def released(commit, base, name, directory):
+    """A series as an earlier commit had it."""
+    archive, old = directory / "old.tar", f"{commit}:patches/{base}/{name}"
     proc.output(["git", "archive", "-o", archive, old], cwd=Path(__file__).parents[2])
-    proc.output(["tar", "-xf", archive], cwd=tmp_path)
-    assert cli.main(["verify", "--base", "7.3", "--series", str(tmp_path), "--parts", "races"]) == 1
-    assert "[append, kill cover],\ngave no record" in capsys.readouterr().out
+    proc.output(["tar", "-xf", archive], cwd=directory)
+    return str(directory)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("commit", "name", "part", "cause"),
+    [
+        # It left a reader in the old index after a rebuild.
+        ("13b4638", "index", "races", "[append, kill cover],\ngave no record"),
+        # It waited for a grace period under audit_filter_mutex.
+        ("cc55e24", "index", "races", "lost a record while a rule was added"),
+        ("cc55e24", "records", "delivery", "sleeps on though the backlog has room"),
+        ("cc55e24", "names", "scenarios", "39g"),
+    ],
+)
+def test_the_faults_of_earlier_series_are_caught(commit, name, part, cause, tmp_path, capsys):
+    old = released(commit, "7.3", name, tmp_path)
+    assert cli.main(["verify", "--base", "7.3", "--series", old, "--parts", part]) == 1
+    assert cause in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_the_backlog_patch_alone_wakes_those_that_stock_leaves_asleep(baseline, cpus):
+    (patch,) = (p for p in series.load("5.10", "records").patches if "asleep" in p.subject)
+    alone = builds.build(sources.get("5.10"), series.Step("alone", (patch,)), kconfig.VERIFY)
+    assert any(delivery.stalls(baseline, cpus).values())
+    assert set(delivery.stalls(alone, cpus).values()) == {0}
 
 
 def test_a_rule_file_of_which_nothing_loads_is_an_error(tmp_path, capsys):

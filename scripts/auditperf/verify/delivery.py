@@ -30,6 +30,7 @@ echo N >/sys/kernel/debug/failslab/ignore-gfp-wait || exit
 echo 0 >/sys/kernel/debug/failslab/verbose
 dmesg | grep -E '(ok [0-9]+|ASSERTION|EXPECTATION).*(audit|FAILED)' >/out/kunit
 """
+_LINEUPS = ("eeseeeee", "sssssssssssseeee")
 _STAMP = re.compile(r"audit\((\d+\.\d{3}):(\d+)\): ")
 # The date, time and serial of an event, as ausearch writes them for people.
 _WHEN = re.compile(r"\d\d/\d\d/\d+|\d\d:\d\d:\d\d(\.\d+)?([:,]\d+)?")
@@ -117,13 +118,35 @@ def _observe(kernel: Kernel) -> Cases:
     return parse(_MACHINE.cached(kernel, _job(f"{_RUN}\n")).read()) | _through_auditd(kernel)
 
 
+def stalls(kernel: Kernel, cpus: int, rounds: int = 5) -> dict[str, int]:
+    """For each line-up of waiters.c, the rounds that left a task asleep on an empty backlog."""
+    script = f'{runner.PREPARE}audit_waiters "$(pidof kauditd)" {rounds} {" ".join(_LINEUPS)}\n'
+    program = runner.helper(Path(__file__).with_name("waiters.c"))
+    job = Job(script, {"/policy": selinux.policy()}, [program], (*runner.CMDLINE, "audit=1"), cpus)
+    lines = (_MACHINE if cpus == 1 else runner.MACHINE).cached(kernel, job).read().splitlines()
+    return {lineup: int(count) for lineup, count in map(str.split, lines)}
+
+
+def _new_stall(pair: Pair) -> str | None:
+    """Stock leaves some tasks asleep. A series may keep that fault, but not bring it on."""
+    base, patched = stalls(pair.base, 1), stalls(pair.patched, 1)
+    worse = [lineup for lineup in base if patched[lineup] > base[lineup]]
+    # Two CPUs do not repeat themselves, so they can judge only a kernel that has mended it.
+    if not any(patched.values()):
+        worse = [f"{lineup} on two CPUs" for lineup, n in stalls(pair.patched, 2).items() if n]
+    if worse:
+        return f"A task sleeps on though the backlog has room, in line-up {worse[0]} of waiters.c"
+    return None
+
+
 def compare(pair: Pair) -> Tally:
     base = _observe(pair.base)
     try:
-        patched = _observe(pair.patched)
+        patched, stall = _observe(pair.patched), _new_stall(pair)
     except Error as failure:
         return Tally(failure=f"{failure}\nThe unpatched kernel passes.")
-    return judge(base, patched)
+    tally = judge(base, patched)
+    return replace(tally, failure=tally.failure or stall)
 
 
 def judge_faults(lines: Sequence[str], kunit: str) -> Tally:

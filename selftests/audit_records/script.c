@@ -55,6 +55,7 @@ static struct probe {
 	  "openat2 cwd \"d/f\" {O_RDONLY} 24\n"
 	  "expect SYSCALL OPENAT2 CWD PATH" },
 	{ "overlay", "attach overlay" },
+	{ "raw_device", "attach ext4\ndevice open\ndevice close" },
 	{ "userns",
 	  "-a always,exit -S unshare\n"
 	  "unshare CLONE_NEWUSER\n"
@@ -202,9 +203,13 @@ static void do_device(char *line)
 	static int device = -1;
 
 	if (take_word(&line, "open")) {
-		device = private_fd(open(options->ext4, O_RDWR | O_CLOEXEC), "the device");
+		device = options->ext4 ? open(options->ext4, O_RDWR | O_CLOEXEC) : -1;
+		result(device < 0 ? -EBUSY : 0);
+		if (device >= 0)
+			device = private_fd(device, "the device");
 	} else if (take_word(&line, "close")) {
 		close(device);
+		device = -1;
 	} else {
 		const char *old = next_word(&line);
 

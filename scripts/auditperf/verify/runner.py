@@ -64,7 +64,9 @@ def job(kernel: Kernel, batch: Sequence[Case]) -> Job:
         script, options = script + _LOOP, f"{options} --ext4 /dev/loop0"
     # A failed expectation is a result. Any other failure writes to stderr.
     script += f"audit_records {options} /script\n! test -s /out/stderr\n"
-    return Job(script, files, [program()], CMDLINE, memory_mb=512, timeout=900)
+    # Distributions allow that, and some cases need it.
+    cmdline = (*CMDLINE, "bdev_allow_write_mounted=1")
+    return Job(script, files, [program()], cmdline, memory_mb=512, timeout=900)
 
 
 def _read(outcome: Outcome, batch: Sequence[Case]) -> Run:

@@ -187,6 +187,7 @@ def directory(tmp_path, files, *tools):
         ({"1": "-w /a\n -e 2\n-w /b\n"}, (None, True), "a", "locks out later rules"),
         ({"1": "-e 2\n-b x\n-w /a\n-b 64\n"}, (), "a", None),
         ({"1": "-w /a\n", "2 x": "-w /b\n"}, ("4.0.2",), "a", "2 x.rules: augenrules before 4.2"),
+        ({"x": "-w /a\n", "2 x": "-w /b\n"}, ("4.0.2",), "aa", "2 x.rules: augenrules before"),
         ({"1": "-w /a\n", "2 x": "-w /b\n"}, ("4.2.1",), "ab", None),
         ({"1": "# x\r\n-w /a\r\n"}, ("3.0.9",), "a", "1.rules:2: auditctl takes a carriage"),
         ({"1": "# x\r\n-w /a\r\n"}, ("3.1.1",), "a", None),

@@ -16,7 +16,7 @@ from auditperf.guest import audit, loader, programs
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.qemu import Qemu
 from auditperf.measure import inspection
-from auditperf.rulefile import guesses, host, reader, rewrite, writer
+from auditperf.rulefile import host, reader, rewrite, writer
 from auditperf.source import series, sources
 
 pytestmark = pytest.mark.guest
@@ -144,7 +144,7 @@ def listing(text):
 @seeds(30)
 def test_the_reader_finds_what_augenrules_loads(release, seeds, tmp_path):
     assert audit.version().split(".")[:2] == audit.stated().split(".")[:2]
-    made, read = "mkdir -p /srv/a /srv/b /srv/c\n", {}
+    made, read, errors = "mkdir -p /srv/a /srv/b /srv/c\n", {}, {}
     script = made
     for seed in seeds:
         path = some_directory(Random(seed), tmp_path / str(seed), "/srv", 0.12)
@@ -154,6 +154,7 @@ def test_the_reader_finds_what_augenrules_loads(release, seeds, tmp_path):
             read[seed] = reader.read(path, reader.Tools(audit.stated(), awk_of(seed) == "mawk"))
         except Error as failure:
             assert "no audit rule" in str(failure)
+            errors[seed] = str(failure)
     real = on_a_host(release, script, {"/cases": tmp_path})
     ours = in_one_boot({n: loader.equip(Job(made + loader.LOAD), r) for n, r in read.items()})
 
@@ -165,7 +166,7 @@ def test_the_reader_finds_what_augenrules_loads(release, seeds, tmp_path):
             continue
         # Only what is priced as if it were clean may differ, or a deletion that is not reached.
         texts = b"".join(file.read_bytes() for file in (tmp_path / str(seed)).iterdir())
-        unreached = rules and any("deleting" in guess.text for guess in guesses.made(rules))
+        unreached = rules.deleted_if_reached if rules else "as far as deleting" in errors[seed]
         retyped = rules.retyped if rules else re.search(b"[\t\r]", texts)
         assert retyped or (unreached and int(real.read(f"{seed}.status"))), f"seed {seed}"
         excused.append(seed)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from auditperf.rulefile import names
-from auditperf.rulefile.reader import DELETED, RuleSet, places
+from auditperf.rulefile.reader import RuleSet, places
 
 _SHOWN = 5
 
@@ -49,8 +49,7 @@ def made(rules: RuleSet) -> Iterator[Guess]:
             f"{places(rules.maybe_negated)}: exe= means what it says; `auditctl -l` before 3.1.5 "
             "and 4.0.2 prints exe!= alike"
         )
-    deleted = [each.line for each in rules.dropped if each.reason.startswith(DELETED)]
-    if any(line.fatal for line in deleted):
+    if deleted := rules.deleted_if_reached:
         yield Guess(
             f"{places(deleted)}: auditctl gets as far as deleting these; with no -i or -c, it "
             "would stop at an earlier line that fails, and they would stay"

@@ -47,7 +47,7 @@ _DELETES = {"-d": "-a", "-W": "-w"}
 _BEFORE_OPTION = re.compile(r"(?<![ \t\\])[ \t]\s*+(?=[-#])|(?<!\s)[^\S \t]++(?=-[aCFkpSw]\s)")
 _NAMING = re.compile(r"(-[wWk]\s*|-F\s*(?:path|dir|exe|key)!?=)(.*)")
 _TOO_LONG = "too long for auditctl"
-DELETED = "deleted by"
+_DELETED = "deleted by"
 _BOM = "\ufeff"
 
 
@@ -168,6 +168,12 @@ class RuleSet:
     """Whether it is a directory's files."""
 
     @property
+    def deleted_if_reached(self) -> list[Line]:
+        """Deleted rules that would stay if an earlier line failed, which no guest tries."""
+        deleted = (each.line for each in self.dropped if each.reason.startswith(_DELETED))
+        return [line for line in deleted if line.fatal]
+
+    @property
     def content(self) -> bytes:
         return "".join(f"{line.text}\n" for line in self.lines).encode(errors="surrogateescape")
 
@@ -183,7 +189,13 @@ def read(path: Path, tools: Tools = UNKNOWN) -> RuleSet:
         path.stat()
         merged = path.is_dir()
         files, skipped = _members(path, tools) if merged else ([path], [])
-        texts = {file.name: _decode(file) for file in files}
+        texts: dict[str, str] = {}
+        for file in files:
+            label = file.name
+            # augenrules reads a file once more if its name is a word of another's.
+            while label in texts:
+                label += " again"
+            texts[label] = _decode(file)
     except FileNotFoundError:
         raise Error(f"{path}: no such rule file or directory") from None
     except PermissionError as failure:
@@ -193,7 +205,7 @@ def read(path: Path, tools: Tools = UNKNOWN) -> RuleSet:
         ) from None
     name = path.absolute().name
     if merged:
-        typed, joins = _concatenated([(file.name, texts[file.name]) for file in files], tools)
+        typed, joins = _concatenated(texts, tools)
         ordered, unmoved = _rearranged(typed, tools)
         rules = _collect(name, _tidied(ordered))
         rules = replace(
@@ -243,6 +255,8 @@ def _in_force(rules: RuleSet) -> RuleSet:
         return rules
     if any(_adds(remark.line) for remark in rules.dropped) or (rules.merged and rules.misread):
         causes = "; ".join(map(str, rules.misread[:2] or rules.dropped[:1]))
+        if rules.deleted_if_reached:
+            causes += "; this assumes that auditctl gets as far as deleting them"
         raise Error(f"{rules.name} has no audit rule in force ({causes})")
     others = (*rules.dropped, *(Remark(line, "not a rule") for line in rules.lines))
     raise Error(f"{rules.name} has no audit rule{f' ({others[0]})' if others else ''}")
@@ -343,12 +357,10 @@ def _retyped(typed: Sequence[Line], comments_go: bool) -> Iterator[Remark]:
         yield Remark(lines[0], f"auditctl {effect}; {more} read here as if clean")
 
 
-def _concatenated(
-    files: Iterable[tuple[str, str]], tools: Tools
-) -> tuple[list[Line], list[Remark]]:
+def _concatenated(texts: Mapping[str, str], tools: Tools) -> tuple[list[Line], list[Remark]]:
     """The lines of all the files, which augenrules puts together with cat."""
     lines, joins = [Line("", 0, "")], []
-    for name, text in files:
+    for name, text in texts.items():
         last = lines.pop()
         first, *rest = _typed(name, text.replace("\r\n", "\n") if tools.since(3, 1, 1) else text)
         both = replace(last if last.text.strip() else first, text=last.text + first.text)
@@ -458,7 +470,7 @@ def _collect(name: str, lines: Iterable[Line], *, fatal: bool = True) -> RuleSet
             not fault and line.text[:2] in ("-D", *_DELETES)
         ):
             for rule in _deleted_by(line, rules, deletable):
-                dropped.append(Remark(rule, f"{DELETED} {line.place}"))
+                dropped.append(Remark(rule, f"{_DELETED} {line.place}"))
                 del rules[rule]
         control = _LIKE_A_CONTROL.match(line.text) or line.text[:2] in _DELETES
         if fault == _TOO_LONG:
@@ -470,10 +482,6 @@ def _collect(name: str, lines: Iterable[Line], *, fatal: bool = True) -> RuleSet
             end = stops_at(line) if fatal else end
         elif control:
             controls.append(line)
-        elif line in rules:
-            # augenrules can read a file twice, if its name ends another's after a space.
-            misread.append(_refusal(line, "it is read twice"))
-            end = stops_at(line) if fatal else end
         else:
             rules[line] = None
             deletable[tuple(line.options)].append(line)

@@ -3,33 +3,61 @@
 import argparse
 import importlib
 import locale
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from types import ModuleType
 
-from auditperf import commands, given, options
+import auditperf
+from auditperf import given, options
 from auditperf.core import ui
 from auditperf.core.errors import Error
 from auditperf.guest import audit
 from auditperf.source import plan
 
+# Each is a module of commands/, with a class `Request` and a function `run`.
+_COMMANDS = {
+    "Reproduce the study": ("bench", "perf-stat", "campaign", "analyze", "report"),
+    "Speed up your hosts": ("apply", "verify", "package", "workloads", "setup"),
+    "Understand your rules and logs": ("explain", "estimate"),
+    "Work on the patches": ("edit", "save", "check", "export", "build", "run", "profile"),
+}
+_START = """\
+Start with `auditperf bench`, which measures the study's three patches in guests, or with
+`auditperf explain FILE` for your own rules. `auditperf COMMAND --help` has the options."""
 
-def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="auditperf", description=sys.modules["auditperf"].__doc__)
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    names = {m.name.replace("_", "-"): m.name for m in pkgutil.iter_modules(commands.__path__)}
-    # Some commands import scipy and matplotlib, so load only the one that was asked for.
-    for name in [name for name in names if name in arguments[:1]] or names:
-        command = importlib.import_module(f"{commands.__name__}.{names[name]}")
-        description = command.__doc__ or ""
-        subparser = subparsers.add_parser(
-            name, help=description.partition("\n")[0], description=description
-        )
-        subparser.set_defaults(handler=command.run)
-        command.configure(subparser)
-    return parser
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"auditperf.commands.{command.replace('-', '_')}")
+
+
+def _overview() -> str:
+    lines = []
+    for aim, commands in _COMMANDS.items():
+        lines.append(f"{aim}:")
+        lines += (f"  {name:10} {str(_module(name).__doc__).splitlines()[0]}" for name in commands)
+        lines.append("")
+    return "\n".join([*lines, _START])
+
+
+def _parse(arguments: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
+    commands = [name for group in _COMMANDS.values() for name in group]
+    parser = argparse.ArgumentParser(
+        prog="auditperf",
+        description=auditperf.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {auditperf.__version__}")
+    parser.add_argument("command", choices=commands, metavar="COMMAND", help="one of those below")
+    # Some commands import scipy and matplotlib, so the rest are loaded only for the overview.
+    if {"-h", "--help"} & set(arguments[:1]):
+        parser.epilog = _overview()
+    name = parser.parse_args(arguments[:1]).command
+    command = _module(name)
+    parser = argparse.ArgumentParser(prog=f"auditperf {name}", description=command.__doc__)
+    (command.Request.declare if hasattr(command, "Request") else command.configure)(parser)
+    return command, parser.parse_args(arguments[1:])
 
 
 def _ignore_locale() -> None:
@@ -55,10 +83,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:
-        args = _parser(arguments).parse_args(arguments)
-        _settle_base(args)
+        command, args = _parse(arguments)
         audit.choose(getattr(args, "audit", None), this_host=getattr(args, "this_host", False))
-        status: int = args.handler(args)
+        if hasattr(command, "Request"):
+            status: int = command.run(command.Request(**vars(args)).settled())
+        else:
+            _settle_base(args)
+            status = command.run(args)
     except (Error, OSError) as failure:
         ui.say(f"auditperf: error: {failure}")
         return 1

@@ -1,20 +1,18 @@
 """Build one step, and print the directory that holds its image."""
 
-import argparse
-
-from auditperf import given, options
 from auditperf.build import kconfig
+from auditperf.commands.options import BuildRequest, option, profile_option, step_option
+from auditperf.source import series
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_build(parser)
-    options.add_step(parser)
-    options.add_profile(parser, "bench", list(kconfig.PROFILES))
-    parser.add_argument(
-        "--refresh", action="store_true", help="first fetch the base's current point release"
-    )
+class Request(BuildRequest):
+    step: str = step_option()
+    profile: str = profile_option("bench", list(kconfig.PROFILES))
+    refresh: bool = option(False, help="first fetch the base's current point release")
 
 
-def run(args: argparse.Namespace) -> int:
-    print(given.kernel(args, args.step, args.profile, refresh=args.refresh).path)
+def run(request: Request) -> int:
+    step = series.step(request.base, request.step)
+    builder = request.builder(refresh=request.refresh)
+    print(builder.build(step, kconfig.PROFILES[request.profile]).path)
     return 0

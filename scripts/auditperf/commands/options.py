@@ -1,0 +1,224 @@
+"""A command's request, whose fields are its options, and the options that commands share."""
+
+import argparse
+import dataclasses
+import shlex
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self, dataclass_transform
+
+from auditperf.build.kernel import Builder
+from auditperf.core import cache, hostcheck, ui
+from auditperf.guest import audit
+from auditperf.rulefile import RuleSet, guesses, host, reader, silence
+from auditperf.source import plan, sources
+from auditperf.source.sources import Source
+
+UNSET_UID = 2**32 - 1
+MEASURED_PROFILES = ("bench", "production")
+
+
+class Unchosen(str):
+    """A default, as opposed to the same text given by the user."""
+
+
+def option(default: object = None, **keywords: Any) -> Any:
+    """A field of a request. A default of False makes a flag.
+
+    The keywords are add_argument()'s, and `positional`, `short` for a second spelling, and
+    `exclusive`, which names a group whose options cannot be given together.
+    """
+    if default is False:
+        keywords["action"] = "store_true"
+    return dataclasses.field(default=default, metadata=keywords)
+
+
+def many(**keywords: Any) -> Any:
+    """An option that takes several values, and may be repeated."""
+    return option(nargs="+", action="extend", **keywords)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class Request:
+    """What the user asked of a command. The field `dry_run` is the option --dry-run."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, kw_only=True)
+
+    @classmethod
+    def declare(cls, parser: argparse.ArgumentParser) -> None:
+        groups = {}
+        for field in dataclasses.fields(cls):  # type: ignore[arg-type]
+            keywords = dict(field.metadata)
+            names = [f"--{field.name.replace('_', '-')}"]
+            if keywords.pop("positional", False):
+                names = [field.name]
+            if "short" in keywords:
+                names.insert(0, keywords.pop("short"))
+            group = keywords.pop("exclusive", None)
+            if group and group not in groups:
+                groups[group] = parser.add_mutually_exclusive_group()
+            groups.get(group, parser).add_argument(*names, default=field.default, **keywords)
+
+    def settled(self) -> Self:
+        """With any default that depends on another option."""
+        return self
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def whole(limit: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not (text.isascii() and text.isdecimal()) or int(text) > limit:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to {limit:,}")
+        return int(text)
+
+    return number
+
+
+def existing_file(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text}: no such file")
+    return Path(text).resolve()
+
+
+def profile_option(default: str, choices: Sequence[str] = MEASURED_PROFILES) -> Any:
+    """`default` is one of `choices`, or words for a default that the command works out."""
+    value = Unchosen(default) if default in choices else None
+    return option(value, choices=choices, help=f"the kind of kernel (default: {default})")
+
+
+def step_option() -> Any:
+    return option("baseline", help="baseline, SERIES or SERIES/N (default: %(default)s)")
+
+
+def series_option(default: str = "tuning index") -> Any:
+    return many(help=f"names, directories, or SERIES/N for one step (default: {default})")
+
+
+def loginuid_option(text: str = "the measured task's login uid") -> Any:
+    return option(type=whole(UNSET_UID - 1), metavar="UID", help=text)
+
+
+def boots_option(default: int) -> Any:
+    return option(type=positive, metavar="N", help=f"timed boots of a step (default: {default})")
+
+
+def out_option(default: str = "in the cache") -> Any:
+    return option(type=Path, metavar="DIR", help=f"where to write (default: {default})")
+
+
+def report_directory(chosen: Path | None, name: str) -> Path:
+    directory = chosen or cache.area("reports") / name
+    directory.mkdir(parents=True, exist_ok=True)
+    # Find out now, and not after the builds, if it is not writable.
+    tempfile.TemporaryFile(dir=directory).close()
+    return directory
+
+
+class SourceRequest(Request):
+    """Of a command that works on a kernel's source."""
+
+    base: str = option(
+        Unchosen(sources.DEFAULT_BASE),
+        choices=sources.bases(),
+        help="the kernel version whose patches to use "
+        "(default: %(default)s, or the best fit for --source)",
+    )
+    source: Path | None = option(
+        type=Path, metavar="PATH", help="your own tarball or tree, which is only read"
+    )
+
+    def kernel_source(self, *, refresh: bool = False) -> Source:
+        return sources.get(self.base, self.source, refresh=refresh)
+
+    def settled(self) -> Self:
+        if not (self.source and isinstance(self.base, Unchosen)):
+            return self
+        tree = self.source if self.source.is_dir() else self.kernel_source().path
+        return dataclasses.replace(self, base=plan.best(tree, "index").base)
+
+
+class BuildRequest(SourceRequest):
+    """Of a command that builds a kernel."""
+
+    config: Path | None = option(
+        type=existing_file, metavar="FILE", help="your own x86-64 .config to start from"
+    )
+    cc: str = option(Unchosen("gcc"), help="the compiler (default: %(default)s)")
+
+    def kernel_source(self, *, refresh: bool = False) -> Source:
+        cache.check_for_kbuild()  # Refuse now, and not after unpacking a tree.
+        return super().kernel_source(refresh=refresh)
+
+    def builder(self, *needs: str, refresh: bool = False) -> Builder:
+        """`needs` are more groups of hostcheck.toml, so that all that is missing is named once."""
+        if self.config:
+            needs += ("config",)
+        hostcheck.require("build", *needs)
+        return Builder(self.kernel_source(refresh=refresh), self.cc, self.config)
+
+
+class GuestRequest(BuildRequest):
+    """Of a command that builds a kernel, boots it, and may load the user's rules there."""
+
+    audit: str | None = option(
+        choices=audit.CHOICES,
+        help="the guest's auditctl and auditd: Debian's of that version, or this machine's own "
+        "(default: host with --this-host or with no Debian mirror, and otherwise 4, which is 4.0)",
+    )
+    this_host: bool = option(
+        False,
+        help="the rules are this machine's own: use its auditctl, and look up its architecture, "
+        "paths and accounts",
+    )
+
+    def builder(self, *needs: str, refresh: bool = False) -> Builder:
+        return super().builder("guest", *needs, refresh=refresh)
+
+    def read_rules(self, path: Path) -> RuleSet:
+        """Read `path`, and warn of all that a host would misread and all that was guessed."""
+        tools = reader.Tools(audit.stated(), host.awk_is_mawk() if self.this_host else None)
+        found = reader.read(path, tools)
+        if self.this_host:
+            found = host.looked_up(found)
+        for remark in (*found.retyped, *found.misread):
+            ui.warn(str(remark))
+        made = list(guesses.made(found))
+        for guess in made:
+            ui.warn(f"guessed: {guess.text}")
+        if made and not self.this_host:
+            ui.say("if these are this machine's own rules, --this-host looks that up")
+        return found
+
+    def measurable_rules(
+        self, path: Path, loginuids: Sequence[int | None], *, forks: bool = False
+    ) -> RuleSet:
+        """Rules to measure under. `forks` if what is measured starts more processes."""
+        found = self.read_rules(path)
+        silence.check_tasks(found, loginuids, forks=forks)
+        silence.check_records(found, loginuids)
+        return found
+
+    def command_line(self, command: str, recorded: Sequence[str]) -> str:
+        """The command for a stored result. Of a path it keeps only the last part."""
+        words = ["auditperf", command, "--base", self.base]
+        for name in ["source", "config", "cc", "profile", "audit", *recorded, "this_host"]:
+            value = getattr(self, name)
+            if value is None or value is False or isinstance(value, Unchosen):
+                continue
+            words.append(f"--{name.replace('_', '-')}")
+            if value is not True:
+                words += map(_last_part, value if isinstance(value, list) else [value])
+        return shlex.join(words)
+
+
+def _last_part(value: object) -> str:
+    path = Path(str(value))
+    is_step = isinstance(value, str) and path.name.isdecimal() and "/" in value
+    return "/".join(path.absolute().parts[-2 if is_step else -1 :])

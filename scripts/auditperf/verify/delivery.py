@@ -30,7 +30,7 @@ echo N >/sys/kernel/debug/failslab/ignore-gfp-wait || exit
 echo 0 >/sys/kernel/debug/failslab/verbose
 dmesg | grep -E '(ok [0-9]+|ASSERTION|EXPECTATION).*(audit|FAILED)' >/out/kunit
 """
-_LINEUPS = ("eeseeeee", "sssssssssssseeee")
+_LINEUPS = ("eesssseeeee", "sssssssssssseeee")
 _STAMP = re.compile(r"audit\((\d+\.\d{3}):(\d+)\): ")
 # The date, time and serial of an event, as ausearch writes them for people.
 _WHEN = re.compile(r"\d\d/\d\d/\d+|\d\d:\d\d:\d\d(\.\d+)?([:,]\d+)?")

@@ -138,13 +138,13 @@ def test_conflict_leaves_nothing_unless_porting(tmp_path, source, patches):
 def test_save_keeps_the_directives_and_follows_the_optional_patch(tmp_path, source, capsys):
     steps = ({"kernel/auditsc.c": ("line5;", "five;")}, {"kernel/fork.c": "int spoon;\n"})
     path, tree = make_series(tmp_path / "marked", *steps), tmp_path / "marked-tree"
-    marks = "# released-steps: 9\n# optional: 0002-audit-change-2.patch\n"
+    marks = "# note: mine\n# optional: 0002-audit-change-2.patch\n"
     substitute(path / "series", "0001", f"{marks}0001")
     assert auditperf("edit", "--source", source, "--series", path, tree) == 0
     Repository(tree).git("commit", "--amend", "-m", "audit: renamed")
     assert auditperf("save", tree) == 0
     saved = series.load("5.10", str(path))
-    assert (saved.released_steps, saved.optional) == (9, 1)
+    assert (saved.notes, saved.optional) == (("mine",), 1)
     (tree / "kernel/fork.c").write_text("int knife;\n")
     Repository(tree).commit("audit: third")
     assert auditperf("save", tree) == 1

@@ -252,18 +252,25 @@ def test_a_short_cut_may_not_skip_the_trees_own_code(tmp_path, shipped):
     assert ":21: a short cut in drop() would skip `vendor`" in refusal(tmp_path, "s", theirs)
 
 
-def test_released_step_names_still_resolve(shipped, capsys):
-    path = shipped("5.10", STOCK, {FILE: HOOK})
-    substitute(path / "series", "0001", "# released-steps: 3\n0001")
-    assert series.step("5.10", "s/3") == series.step("5.10", "s")
-    assert "s/3 now means all of s" in capsys.readouterr().err
-    with pytest.raises(Error, match="no step s/4"):
-        series.step("5.10", "s/4")
+def test_a_step_past_the_end_is_refused(shipped):
+    shipped("5.10", STOCK, {FILE: HOOK})
+    with pytest.raises(Error, match=r"no step s/2: s has 1 patches on 5\.10"):
+        series.step("5.10", "s/2")
 
 
-@pytest.mark.parametrize("base", ["5.10", "6.12", "7.3"])
-def test_the_index_keeps_its_released_names(base):
-    assert series.step(base, "index/9") == series.step(base, "index")
+@pytest.mark.parametrize(
+    ("text", "name", "count"),
+    [
+        ("baseline", "baseline", None),
+        ("index/9", "index", 9),
+        ("../my/series", "../my/series", None),
+        ("../my/series/2", "../my/series", 2),
+        ("/2", "/2", None),
+    ],
+)
+def test_a_steps_name_is_a_series_and_perhaps_a_count(text, name, count):
+    assert series.StepName.parse(text) == series.StepName(name, count)
+    assert str(series.StepName(name, count)) == text
 
 
 def test_bytes_that_are_not_utf8_and_a_missing_last_newline_survive(tmp_path):

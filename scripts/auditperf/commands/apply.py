@@ -11,6 +11,7 @@ from auditperf.core import hostcheck, ui
 from auditperf.core.errors import Error
 from auditperf.source import plan, sources
 from auditperf.source.plan import Plan, Status
+from auditperf.source.series import StepName
 from auditperf.trees import additions, applying, git, trial, writing
 
 
@@ -97,7 +98,6 @@ def _refusal(tree: Path, planned: Plan) -> str:
         lines.append(f"The tree already has {', '.join(earlier)}; --undo takes back the last.")
     # Only patches keep their files when they conflict, and only patches make a step.
     if planned.changes[fitting].files and Status.APPLIES in statuses[:fitting]:
-        name, _, count = planned.name.rpartition("/")
-        whole = name if name and count.isdecimal() else planned.name
-        lines.append(f"--base {planned.base} --series {whole}/{fitting} takes those before.")
+        step = StepName(StepName.parse(planned.name).series, fitting)
+        lines.append(f"--base {planned.base} --series {step} takes those before.")
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf.core import data, ui
+from auditperf.core import data
 from auditperf.core.errors import Error
 from auditperf.source import hunks, sources
 
@@ -41,6 +41,23 @@ class Patch:
 
 
 @dataclass(frozen=True)
+class StepName:
+    """`baseline`, `SERIES` (all of it) or `SERIES/N` (its first N patches). It reads no file."""
+
+    series: str
+    """A name or a directory, or `baseline`."""
+    count: int | None = None
+
+    @classmethod
+    def parse(cls, name: str) -> "StepName":
+        series, _, count = name.rpartition("/")
+        return cls(series, int(count)) if series and count.isdecimal() else cls(name)
+
+    def __str__(self) -> str:
+        return self.series if self.count is None else f"{self.series}/{self.count}"
+
+
+@dataclass(frozen=True)
 class Step:
     """A kernel to build: the base with the first few patches of a series."""
 
@@ -66,15 +83,13 @@ class Series:
     patches: tuple[Patch, ...]
     notes: tuple[str, ...]
     """The `# note:` lines of the series file, which reports repeat."""
-    released_steps: int = 0
-    """`# released-steps: N`: names up to SERIES/N stay valid though the series is shorter."""
     optional: int = 0
     """How many of the last patches have an `# optional: FILE` line. `export` leaves them out."""
 
     @property
     def steps(self) -> list[Step]:
         counts = range(1, len(self.patches) + 1)
-        return [Step(f"{self.name}/{count}", self.patches[:count]) for count in counts]
+        return [Step(str(StepName(self.name, count)), self.patches[:count]) for count in counts]
 
 
 def names(base: str) -> list[str]:
@@ -101,14 +116,11 @@ def load(base: str, name: str) -> Series:
     for patch in patches:
         if not patch.path.is_file():
             raise Error(f"{path / 'series'} lists {patch.path.name}, which does not exist")
-    notes = tuple(line[7:].strip() for line in lines if line.startswith("# note:"))
-    released = directive(lines, "released-steps") or ["0"]
-    if not (released[-1].isascii() and released[-1].isdecimal()):
-        raise Error(f"{path / 'series'}: released-steps is {released[-1]!r}, not a number")
+    notes = tuple(directive(lines, "note"))
     optional = set(directive(lines, "optional"))
     if optional and optional != {patch.path.name for patch in patches[1:][-len(optional) :]}:
         raise Error(f"{path / 'series'}: `# optional:` must name its last patch, and not its first")
-    return Series(path.name, path, patches, notes, int(released[-1]), len(optional))
+    return Series(path.name, path, patches, notes, len(optional))
 
 
 def directive(lines: Sequence[str], name: str) -> list[str]:
@@ -118,24 +130,13 @@ def directive(lines: Sequence[str], name: str) -> list[str]:
 
 
 def step(base: str, name: str, *, optional: bool = True) -> Step:
-    """Parse `baseline`, `SERIES` (all of it) or `SERIES/N` (its first N patches).
-
-    Without `optional`, `SERIES` stops before its optional patches.
-    """
+    """The step that a StepName names. Without `optional`, `SERIES` omits its optional patches."""
     if name == BASELINE.name:
         return BASELINE
-    head, _, count = name.rpartition("/")
-    if not (head and count.isdecimal()):
-        whole = load(base, name)
+    parsed = StepName.parse(name)
+    whole = load(base, parsed.series)
+    if parsed.count is None:
         return whole.steps[-1 if optional else -1 - whole.optional]
-    whole = load(base, head)
-    steps = whole.steps
-    if len(steps) < int(count) <= whole.released_steps:
-        _say_once(f"{name} now means all of {head}, which has {len(steps)} patches")
-        return steps[-1]
-    if not 1 <= int(count) <= len(steps):
-        raise Error(f"no step {name}: {head} has {len(steps)} patches on {base}")
-    return steps[int(count) - 1]
-
-
-_say_once = memoize(ui.say)
+    if not 1 <= parsed.count <= len(whole.patches):
+        raise Error(f"no step {name}: {parsed.series} has {len(whole.patches)} patches on {base}")
+    return whole.steps[parsed.count - 1]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from auditperf.source import series, sources
-from auditperf.source.series import BASELINE, Step
+from auditperf.source.series import BASELINE, Step, StepName
 
 KEY = "patches"
 """Holds the digest of its step, in what a result records about a kernel."""
@@ -11,12 +11,12 @@ KEY = "patches"
 
 def _fault(kernel: Mapping[str, str]) -> str | None:
     base = kernel.get("base", "")
-    name, _, count = kernel.get("step", "").rpartition("/")
+    name = StepName.parse(kernel.get("step", ""))
     if not kernel.get(KEY):
         return "The result has no digest of the patches of {}, so it cannot be shown current."
-    if base not in sources.bases() or name not in series.names(base) or not count.isdecimal():
+    if base not in sources.bases() or name.series not in series.names(base) or not name.count:
         return "auditperf does not ship {}, so it cannot show that those figures are current."
-    if kernel[KEY] != Step(name, series.load(base, name).patches[: int(count)]).digest:
+    if kernel[KEY] != Step(str(name), series.load(base, name.series).patches[: name.count]).digest:
         return "The result is stale: the patches of {} now change other code. Measure again."
     return None
 

@@ -11,7 +11,7 @@ from auditperf.samples.bench import Result
 from auditperf.samples.calls import CALLS
 from auditperf.samples.records import BASELINE, CONTROL, KINDS
 from auditperf.source import staleness
-from auditperf.source.series import Step
+from auditperf.source.series import Step, StepName
 
 WIDTH = 72
 
@@ -30,7 +30,7 @@ def paragraphs(directory: Path, base: str, step: Step) -> list[str]:
 
 def _ours(result: Result, step: Step) -> dict[str, str]:
     """Labels for the baseline and for those steps up to `step` that were measured."""
-    name = step.name.rpartition("/")[0]
+    name = StepName.parse(step.name).series
     labels = {f"{name}/{n}": f"patches 1-{n}" for n in range(2, len(step.patches) + 1)}
     labels = {BASELINE: "unpatched", f"{name}/1": "patch 1", **labels}
     return {name: label for name, label in labels.items() if result.select(step=name)}

@@ -1,1 +1,0 @@
-../../perf-stat/perf-record.sh

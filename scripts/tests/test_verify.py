@@ -14,22 +14,11 @@ from auditperf.guest import initramfs
 from auditperf.guest.job import Outcome
 from auditperf.guest.machine import Machine
 from auditperf.source import series, sources
-from auditperf.verify import (
-    builds,
-    cases,
-    compare,
-    race_cases,
-    races,
-    random_cases,
-    runner,
-    shrink,
-    stress,
-    user_rules,
-)
-from auditperf.verify import transcript as transcripts
+from auditperf.verify import builds, cases, compare, races, random_cases, stress, user_rules
+from auditperf.verify import cases as transcripts
 from auditperf.verify.cases import SELFTEST, Case
-from auditperf.verify.difference import Pair
-from auditperf.verify.race_cases import Layout, Race
+from auditperf.verify.compare import Pair
+from auditperf.verify.races import Layout, Race
 
 EVENT = (
     b"case one\nfixture 0 14\nresult 2 0\n"
@@ -41,12 +30,12 @@ EVENT = (
 
 
 def one(text):
-    (only,) = transcripts.split(text)
+    (only,) = transcripts.split_transcripts(text)
     return only
 
 
 def test_a_transcript_counts_its_events_and_records():
-    first, second = transcripts.split(EVENT + b"case two\nskipped bpf\n")
+    first, second = transcripts.split_transcripts(EVENT + b"case two\nskipped bpf\n")
     assert (first.events, first.records, first.lacks) == (1, 4, None)
     assert (second.events, second.records, second.lacks) == (0, 0, "bpf")
 
@@ -75,9 +64,9 @@ def test_anything_else_is_a_difference(old, new):
 
 def compared(monkeypatch, text, seeds):
     def run(kernel, batch, keep=False):
-        return runner.Run([one(text)] * len(batch), "# got nothing\nnot ok 1 one\n", Path())
+        return cases.Run([one(text)] * len(batch), "# got nothing\nnot ok 1 one\n", Path())
 
-    monkeypatch.setattr(runner, "run", run)
+    monkeypatch.setattr(cases, "run", run)
     return compare.compare_random(Pair(None, None), [seeds]).failure
 
 
@@ -90,9 +79,9 @@ def test_two_silent_kernels_do_not_pass(monkeypatch):
 
 def two_kernels(monkeypatch, base, patched, spare=0):
     def run(kernel, batch, keep=False):
-        return runner.Run(list(map(one, kernel)), "not ok 1 one\n", Path())
+        return cases.Run(list(map(one, kernel)), "not ok 1 one\n", Path())
 
-    monkeypatch.setattr(runner, "run", run)
+    monkeypatch.setattr(cases, "run", run)
     batch = [Case(f"number {n}", ()) for n in range(len(base))]
     return compare.compare(Pair(base, patched), [batch], spare)
 
@@ -127,14 +116,14 @@ def test_a_damaged_boot_is_made_again(damage, tmp_path, monkeypatch):
 
     monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
     monkeypatch.setattr(initramfs, "contents", lambda job: {})
-    monkeypatch.setattr(runner, "MACHINE", Guest())
-    monkeypatch.setattr(runner, "job", lambda kernel, batch: None)
+    monkeypatch.setattr(cases, "MACHINE", Guest())
+    monkeypatch.setattr(cases, "batch_job", lambda kernel, batch: None)
     arguments = SimpleNamespace(id="kernel"), [Case("one", ())] * 2
-    transcript = runner.run(*arguments, keep=True).path / "out/transcript"
+    transcript = cases.run(*arguments, keep=True).path / "out/transcript"
     transcript.unlink()
     if damage is not None:
         transcript.write_bytes(damage)
-    assert runner.run(*arguments, keep=True).transcripts == [one(EVENT)] * 2
+    assert cases.run(*arguments, keep=True).transcripts == [one(EVENT)] * 2
 
 
 @pytest.fixture
@@ -222,8 +211,8 @@ def test_a_held_call_may_end_only_as_a_list_walk_could(layout, changes, allowed)
 
 
 def test_races_fill_and_empty_a_word_at_each_end():
-    chosen = race_cases.races(slow=False)
-    assert set(chosen) < set(race_cases.races(slow=True))
+    chosen = races.sequences(slow=False)
+    assert set(chosen) < set(races.sequences(slow=True))
     for size in (64, 128):
         assert Race(Layout(size), ("append", "kill cover")) in chosen
     assert Race(Layout(64, "holder fill cover", "-A"), ("prepend", "kill holder")) in chosen
@@ -335,7 +324,7 @@ def test_shrinking_keeps_only_the_lines_fields_and_syscalls_that_matter():
         calls["boots"] += 1
         return list(map(differs, candidates))
 
-    assert shrink.shrink(lines, judge) == ("-A never,exit -F uid=77 -S swapoff", "getuid 5")
+    assert compare.shrink(lines, judge) == ("-A never,exit -F uid=77 -S swapoff", "getuid 5")
     assert calls["boots"] < 20
 
 
@@ -344,7 +333,7 @@ def test_a_rule_file_is_exercised_among_the_fixtures_files():
         "-a always,exit -F path=/sbin/../sbin/reboot -F perm=1 -S 0-2031",
         "-a always,exit -F arch=b32 -F dir=/ -S 5,29",
     ]
-    lines = {line for case in user_rules.cases("x", listing) for line in case.lines}
+    lines = {line for case in user_rules.cases_for("x", listing) for line in case.lines}
     assert {"make sbin/sbin/reboot", 'fork execve "sbin/sbin/reboot" 0'} <= lines
     assert "-a always,exit -F arch=b32 -F dir=. -S 5,29" in lines
     assert [line for line in lines if line.endswith("-1 -1 -1")] == ["fork b32 5 -1 -1 -1 -1"]

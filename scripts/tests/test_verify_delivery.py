@@ -55,3 +55,7 @@ def test_records_may_be_missing_if_they_are_counted():
 )
 def test_a_damaged_or_uncounted_record_fails(lines, kunit, cause):
     assert cause in delivery.judge_faults(lines, kunit).failure
+
+
+def test_a_kunit_test_that_is_built_in_must_run():
+    assert "did not run" in delivery.judge_faults([*SHORT, "lost 1"], "", has_kunit=True).failure

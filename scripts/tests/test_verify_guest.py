@@ -12,7 +12,7 @@ from auditperf.build import kconfig, kernel
 from auditperf.core import proc
 from auditperf.guest import programs
 from auditperf.source import series, sources
-from auditperf.verify import builds, cases, compare, delivery, random_cases, runner, stress
+from auditperf.verify import builds, cases, compare, delivery, random_cases, stress
 from auditperf.verify.cases import Case
 from test_apply_uek import OURS
 
@@ -157,7 +157,7 @@ def hosts(baseline):
     wrong = [
         Case(text, (RULE, "getpid", "getpid", f"expect {text}")) for text in WRONG_EXPECTATIONS
     ]
-    job = runner.job(baseline, [])
+    job = cases.batch_job(baseline, [])
     files = {
         "/scenarios": cases.SELFTEST / "scenarios",
         "/wrong": cases.script(wrong).encode(),
@@ -167,7 +167,7 @@ def hosts(baseline):
     }
     tools = [*job.programs, programs.find("auditctl")]
     job = replace(job, script=HOSTS, files=dict(job.files) | files, programs=tools, timeout=900)
-    return runner.MACHINE.cached(baseline, job)
+    return cases.MACHINE.cached(baseline, job)
 
 
 @pytest.mark.parametrize(
@@ -227,7 +227,7 @@ def test_a_wrong_name_fails_each_scenario_that_is_about_it(name, differing):
     step = series.step("5.10", str(WRONG / name))
     wrong = builds.build(sources.get("5.10"), step, kconfig.VERIFY)
     batch = [case for case in cases.scenarios() if not cases.is_slow(case)]
-    seen = zip(batch, runner.run(wrong, batch, keep=True).transcripts, strict=True)
+    seen = zip(batch, cases.run(wrong, batch, keep=True).transcripts, strict=True)
     assert {case.title.split()[0] for case, one in seen if one.failed} == set(differing.split())
 
 

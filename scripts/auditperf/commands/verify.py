@@ -12,14 +12,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from auditperf import given, options
-from auditperf.build import kconfig
+from auditperf.commands.options import GuestRequest, existing_file, option, positive
 from auditperf.core import cache
 from auditperf.core.errors import Error
 from auditperf.source import series
 from auditperf.source.series import Step
 from auditperf.verify import cases, rule_pair
-from auditperf.verify.plan import PARTS, USUAL_PARTS, Plan, Result
+from auditperf.verify.parts import PARTS, USUAL_PARTS, PartResult, Verification
 
 QUICK_SEEDS = range(100)
 LONG_SEEDS = range(2000)
@@ -39,51 +38,48 @@ def _parts(text: str) -> list[str]:
     return text.split(",")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_guest(parser)
-    add = parser.add_argument
-    add("--series", default="index", help="SERIES, SERIES/N or a directory (default: %(default)s)")
-    add("--each", action="store_true", help="check after every patch, not only the last")
-    add("--rules", type=Path, metavar="FILE", help="also compare under this file or rules.d")
-    add("--against", type=Path, metavar="FILE", help="compare --rules with these, on one kernel")
-    add("--parts", type=_parts, metavar="LIST", help=f"some of {','.join(PARTS)}")
-    add("--long", action="store_true", help="every scenario and race, 10,000 rule sets, and stress")
-    add("--seeds", type=_seeds, metavar="FIRST:END", help="each is five rule sets (default: 0:100)")
-    add(
-        "--stress-seconds",
-        type=options.positive,
-        default=20,
-        metavar="N",
-        help="the least time that the stress load lasts (default: %(default)s)",
+class Request(GuestRequest):
+    series: str = option("index", help="SERIES, SERIES/N or a directory (default: %(default)s)")
+    each: bool = option(False, help="check after every patch, not only the last")
+    rules: Path | None = option(type=Path, metavar="FILE", help="also compare under these rules")
+    against: Path | None = option(
+        type=Path, metavar="FILE", help="compare --rules with these, on one kernel"
     )
-    add("--replay", type=options.existing_file, metavar="FILE", help="compare on this script only")
-    add("--out", type=Path, metavar="FILE", help="write a summary as JSON")
+    parts: list[str] | None = option(type=_parts, metavar="LIST", help=f"some of {','.join(PARTS)}")
+    long: bool = option(False, help="every scenario and race, 10,000 rule sets, and stress")
+    seeds: range | None = option(
+        type=_seeds, metavar="FIRST:END", help="each is five rule sets (default: 0:100)"
+    )
+    stress_seconds: int = option(
+        20, type=positive, metavar="N", help="the least time of the stress load (default: 20)"
+    )
+    replay: Path | None = option(
+        type=existing_file, metavar="FILE", help="compare on this script only"
+    )
+    out: Path | None = option(type=Path, metavar="FILE", help="write a summary as JSON")
 
 
-def _steps(args: argparse.Namespace) -> list[Step]:
-    last = series.step(args.base, args.series)
-    if not (args.each and last.patches):
+def _steps(request: Request) -> list[Step]:
+    last = series.step(request.base, request.series)
+    if not (request.each and last.patches):
         return [last]
     name = last.name.rpartition("/")[0]
     return [Step(f"{name}/{n}", last.patches[:n]) for n in range(1, len(last.patches) + 1)]
 
 
-def _plan(args: argparse.Namespace) -> Plan:
-    replay = cases.parse(args.replay.read_text(errors="replace")) if args.replay else []
-    if args.replay and not replay:
-        raise Error(f"{args.replay} is not a script: no line begins with 'case '")
-    usual = PARTS if args.long else () if replay else USUAL_PARTS
-    rules = given.rules(args.rules, args) if args.rules else None
-    builder = given.builder(args)
-    return Plan(
+def _verification(request: Request) -> Verification:
+    replay = cases.parse(request.replay.read_text(errors="replace")) if request.replay else []
+    if request.replay and not replay:
+        raise Error(f"{request.replay} is not a script: no line begins with 'case '")
+    usual = PARTS if request.long else () if replay else USUAL_PARTS
+    rules = request.read_rules(request.rules) if request.rules else None
+    return Verification(
+        request.builder(),
         rules=rules,
-        source=builder.source,
-        profile=builder.profile(kconfig.VERIFY),
-        stress_profile=builder.profile(kconfig.STRESS),
-        parts=args.parts or usual,
-        seeds=args.seeds or (LONG_SEEDS if args.long else QUICK_SEEDS),
-        stress_seconds=args.stress_seconds,
-        slow=args.long,
+        parts=request.parts or usual,
+        seeds=request.seeds or (LONG_SEEDS if request.long else QUICK_SEEDS),
+        stress_seconds=request.stress_seconds,
+        slow=request.long,
         replay=replay,
     )
 
@@ -94,30 +90,32 @@ def _check_writable(path: Path) -> None:
         raise Error(f"cannot write a summary to {path}")
 
 
-def _results(args: argparse.Namespace) -> Iterator[tuple[Step, Result]]:
-    if not args.against:
-        steps, plan = _steps(args), _plan(args)
+def _results(request: Request) -> Iterator[tuple[Step, PartResult]]:
+    if not request.against:
+        steps, plan = _steps(request), _verification(request)
         return ((each, found) for each in steps for found in plan.run(each))
-    if not args.rules:
+    if not request.rules:
         raise Error("--against needs --rules, the file to compare it with")
-    if other := [name for name in ("each", "parts", "long", "seeds", "replay") if vars(args)[name]]:
-        raise Error(f"--against compares two rule files on the stock kernel, with no --{other[0]}")
-    pair = [given.rules(path, args) for path in (args.rules, args.against)]
-    return ((series.BASELINE, found) for found in rule_pair.compare(given.builder(args), *pair))
+    if other := [
+        name for name in ("each", "parts", "long", "seeds", "replay") if vars(request)[name]
+    ]:
+        raise Error(f"--against compares two rule files on one kernel, with no --{other[0]}")
+    pair = [request.read_rules(path) for path in (request.rules, request.against)]
+    return ((series.BASELINE, found) for found in rule_pair.compare(request.builder(), *pair))
 
 
-def run(args: argparse.Namespace) -> int:
-    if args.out:
-        _check_writable(args.out)
+def run(request: Request) -> int:
+    if request.out:
+        _check_writable(request.out)
     results = []
-    for step, result in _results(args):
+    for step, result in _results(request):
         verdict = f"FAILED\n{result.failure}" if result.failure else f"ok: {result.text}"
-        print(f"{args.base} {step.name} {result.part}: {verdict}", flush=True)
+        print(f"{request.base} {step.name} {result.part}: {verdict}", flush=True)
         results.append({"part": result.part, "passed": not result.failure, **result.data})
-        if result.failure and not args.against:
+        if result.failure and not request.against:
             break
     passed = all(result["passed"] for result in results)
-    if args.out:
+    if request.out:
         summary = {"format": 1, "passed": passed, "guest": "QEMU, emulated", "results": results}
-        cache.write(args.out, json.dumps(summary, indent=1) + "\n")
+        cache.write(request.out, json.dumps(summary, indent=1) + "\n")
     return 0 if passed else 1

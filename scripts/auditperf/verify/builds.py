@@ -12,7 +12,7 @@ from auditperf.core.errors import Error
 from auditperf.source import series
 from auditperf.source.series import Patch, Step
 from auditperf.source.sources import Source
-from auditperf.verify.difference import Pair
+from auditperf.verify.compare import Pair
 
 # kbuild prefers this file to the Makefile, so the hold changes no line of any tree.
 _KBUILD = """\

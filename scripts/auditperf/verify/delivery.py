@@ -13,8 +13,8 @@ from auditperf.guest import audit, selinux
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
 from auditperf.measure import auditd
-from auditperf.verify import runner
-from auditperf.verify.difference import Pair
+from auditperf.verify import cases
+from auditperf.verify.compare import Pair
 
 Cases = Mapping[str, Sequence[str]]
 # Time is counted in instructions, so a busy host cannot make a limit or a timeout fire.
@@ -53,10 +53,10 @@ def _job(script: str, *cmdline: str) -> Job:
     here = Path(__file__).parent
     own = sorted([here / "delivery.h", here / "delivery_calls.c"])
     return Job(
-        runner.PREPARE + script,
+        cases.PREPARE + script,
         {"/policy": selinux.policy()},
-        [runner.helper(here / "delivery.c", "fixture.c", own=own, flags=["-static"])],
-        (*runner.CMDLINE, "audit=1", "kmemleak=off", *cmdline),
+        [cases.helper(here / "delivery.c", "fixture.c", own=own, flags=["-static"])],
+        (*cases.CMDLINE, "audit=1", "kmemleak=off", *cmdline),
         memory_mb=512,
         timeout=1800,
     )
@@ -120,10 +120,10 @@ def _observe(kernel: Kernel) -> Cases:
 
 def stalls(kernel: Kernel, cpus: int, rounds: int = 5) -> dict[str, int]:
     """For each line-up of waiters.c, the rounds that left a task asleep on an empty backlog."""
-    script = f'{runner.PREPARE}audit_waiters "$(pidof kauditd)" {rounds} {" ".join(_LINEUPS)}\n'
-    program = runner.helper(Path(__file__).with_name("waiters.c"))
-    job = Job(script, {"/policy": selinux.policy()}, [program], (*runner.CMDLINE, "audit=1"), cpus)
-    lines = (_MACHINE if cpus == 1 else runner.MACHINE).cached(kernel, job).read().splitlines()
+    script = f'{cases.PREPARE}audit_waiters "$(pidof kauditd)" {rounds} {" ".join(_LINEUPS)}\n'
+    program = cases.helper(Path(__file__).with_name("waiters.c"))
+    job = Job(script, {"/policy": selinux.policy()}, [program], (*cases.CMDLINE, "audit=1"), cpus)
+    lines = (_MACHINE if cpus == 1 else cases.MACHINE).cached(kernel, job).read().splitlines()
     return {lineup: int(count) for lineup, count in map(str.split, lines)}
 
 
@@ -149,7 +149,7 @@ def compare(pair: Pair) -> Tally:
     return replace(tally, failure=tally.failure or stall)
 
 
-def judge_faults(lines: Sequence[str], kunit: str) -> Tally:
+def judge_faults(lines: Sequence[str], kunit: str, *, has_kunit: bool = False) -> Tally:
     """Kernels allocate differently, so this needs no second one. The first event is the model."""
     tally = _count({"": lines})
     tally.unit_tests = len(re.findall(r"\bok \d+ (?:- )?audit_test_", kunit))
@@ -169,6 +169,8 @@ def judge_faults(lines: Sequence[str], kunit: str) -> Tally:
         tally.failure = f"{missing} records are missing, but the kernel counted {tally.lost} lost"
     elif not (missing and whole in others):
         tally.failure = "failed allocations cut no event short, or all, so too little was checked"
+    elif has_kunit and not tally.unit_tests:
+        tally.failure = "the kernel has audit's KUnit test, but it did not run"
     return tally
 
 
@@ -179,7 +181,4 @@ def under_faults(kernel: Kernel) -> Tally:
     except Error as failure:
         return Tally(failure=str(failure))
     (lines,) = parse(outcome.read()).values()
-    tally = judge_faults(lines, outcome.read("kunit"))
-    if kernel.has("AUDIT_KUNIT_TEST") and not (tally.unit_tests or tally.failure):
-        tally.failure = "the kernel has audit's KUnit test, but it did not run"
-    return tally
+    return judge_faults(lines, outcome.read("kunit"), has_kunit=kernel.has("AUDIT_KUNIT_TEST"))

@@ -1,7 +1,8 @@
-"""Changes the rules while a reader is held among them, and judges what it then records."""
+"""The part `races`: changes the rules while a reader is held among them, and judges its record."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,9 +10,180 @@ from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
 from auditperf.guest import selinux
 from auditperf.guest.job import Job
-from auditperf.verify import runner
-from auditperf.verify.difference import Pair
-from auditperf.verify.race_cases import Race, Verdict, Window, windows
+from auditperf.verify import cases
+from auditperf.verify.compare import Pair
+
+Verdict = str | None
+"""The key with which the reader's call is recorded, or None if it is not."""
+
+ADDITIONS = ("append", "prepend", "watch")
+REMOVALS = tuple(f"{how} {what}" for how in ("delete", "kill") for what in ("cover", "holder"))
+CHANGES = (*ADDITIONS, *REMOVALS, "kill fill", "replace")
+SIZES = (63, 64, 65, 127, 128, 129)
+ORDERS = ("holder cover fill", "holder fill cover", "fill holder cover")
+
+# A policy reload replaces the rules that have a label.
+_LABEL = "-F subj_type=kernel_t"
+# audit_hold.c stops at the first of these, which is true. The second is false. If the rule is
+# freed and zeroed between the two, it has no more fields, and matches as "never".
+_HOLD = "-F a3!=0x401d401d -F a2=1"
+# Each kind of rule: its action, its fields, and what makes the kernel remove it.
+_HOLDERS = {
+    "dir": ("always", f"-F dir=holder {_LABEL} {_HOLD}", "rmdir holder"),
+    "watch": ("always", f"-F path=watch0/file {_LABEL} {_HOLD}", "move watch0 gone0"),
+}
+_COVERS = {
+    "dir": ("always", f"-F dir=holder/cover {_LABEL}", "rmdir cover"),
+    "never": ("never", f"-F dir=holder/cover {_LABEL}", "rmdir cover"),
+    "watch": ("always", f"-F path=watch1/file {_LABEL}", "move watch1 gone1"),
+    # With a label, a stock kernel's reload would free its mark under the reader.
+    "exe": ("always", "-F exe!=exe/other", "rmdir exe"),
+}
+
+
+def _rule(action: str, fields: str, key: str) -> str:
+    return " ".join(f"{action},exit -S access {fields} -F key={key}".split())
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The reader stops in the holder, which fails. The cover, further on, matches its call."""
+
+    size: int = 2
+    """The number of rules. The others are the fill, which is for another syscall."""
+    order: str = ORDERS[0]
+    verb: str = "-a"
+    holder: str = "dir"
+    cover: str = "dir"
+
+    def kind(self, name: str) -> tuple[str, str, str]:
+        return _HOLDERS[self.holder] if name == "holder" else _COVERS[self.cover]
+
+    def rule(self, name: str) -> str:
+        return _rule(*self.kind(name)[:2], name)
+
+    def lines(self) -> Iterator[str]:
+        for name in self.order.split()[:: 1 if self.verb == "-a" else -1]:
+            if name != "fill":
+                yield f"{self.verb} {self.rule(name)}"
+            elif self.size > 2:
+                yield f"fill {self.size - 2} {self.verb} always,exit -S swapoff -F dir=fill -F a0=1"
+        if self.cover == "never":
+            yield f"-a {_rule('always', '', 'hidden')}"
+
+
+@dataclass(frozen=True)
+class Race:
+    layout: Layout
+    changes: tuple[str, ...] = ()
+
+    def lines(self) -> list[str]:
+        return [*self.layout.lines(), "hold", *map(self._line, range(len(self.changes)))]
+
+    def _line(self, at: int) -> str:
+        verb, _, name = self.changes[at].partition(" ")
+        if verb in ADDITIONS:
+            fields = "-F path=watch2/file" if verb == "watch" else ""
+            return f"-{'A' if verb == 'prepend' else 'a'} {_rule('always', fields, f'{verb}{at}')}"
+        if verb == "delete":
+            return f"-d {self.layout.rule(name)}"
+        if verb == "kill":
+            return "rmdir fill" if name == "fill" else self.layout.kind(name)[2]
+        return verb
+
+    def _states(self) -> list[list[str]]:
+        """The keys of the rules that match the call, by priority, at each instant."""
+        states = [["cover", "hidden"] if self.layout.cover == "never" else ["cover"]]
+        for at, change in enumerate(self.changes):
+            keys = [key for key in states[-1] if key != change.partition(" ")[2]]
+            if change in ADDITIONS:
+                keys.insert(0 if change == "prepend" else len(keys), f"{change}{at}")
+            states.append(keys)
+        return states
+
+    def allowed(self) -> set[Verdict]:
+        """What a walk of an RCU list can give.
+
+        That is any rule that no lasting one outranks. It is no rule only if, at some instant,
+        there was none ahead of the reader.
+        """
+        states = self._states()
+        lasting = set(states[0]).intersection(*states)
+        found: set[Verdict] = {
+            key for keys in states for at, key in enumerate(keys) if not lasting & set(keys[:at])
+        }
+        # Watches are tried after the exit list.
+        behind = ("prepend", "append") if self.layout.holder == "watch" else ("prepend",)
+        if any(all(key.startswith(behind) for key in keys) for keys in states):
+            found.add(None)
+        return {None if key == "cover" and self.layout.cover == "never" else key for key in found}
+
+
+@dataclass(frozen=True)
+class Window:
+    """A call by another task just after a rule is added, which must be recorded whole.
+
+    The reader holds up every grace period. So if the writer waits for one, the call is made
+    during that wait, when fsnotify cannot move a watch and the rule is not yet counted.
+    """
+
+    layout: Layout
+    verb: str
+    call: str
+    """An open of a file that was just renamed onto a watched name, or the first watched kill."""
+
+    def lines(self) -> list[str]:
+        if self.call == "kill":
+            added = f"{self.verb} always,exit -S kill -F key=signal"
+            return [*self.layout.lines(), "hold", added, "then signal"]
+        return [
+            *self.layout.lines(),
+            "-a always,exit -S open,openat -F path=watch2/file -F key=watched",
+            "hold",
+            f"{self.verb} always,exit -S swapoff",
+            "then move new watch2/file",
+            "then write watch2/file",
+        ]
+
+    @property
+    def expected(self) -> Verdict:
+        return "signal and OBJ_PID and cover" if self.call == "kill" else "watched and cover"
+
+
+def windows() -> list[Window]:
+    """Adds at either end, into a block of the index that has room and one that has none."""
+    layouts = (Layout(size, verb=verb) for size in (2, 64, 128) for verb in ("-a", "-A"))
+    return [Window(*choice) for choice in product(layouts, ("-a", "-A"), ("open", "kill"))]
+
+
+def _races(layout: Layout, length: int) -> Iterator[Race]:
+    """Each sequence of up to `length` changes that removes nothing twice."""
+    changes = [change for change in CHANGES if layout.size > 2 or change != "kill fill"]
+    for count in range(length + 1):
+        for sequence in product(changes, repeat=count):
+            removed = [change.split()[1] for change in sequence if " " in change]
+            if len(removed) == len(set(removed)):
+                yield Race(layout, sequence)
+
+
+def sequences(*, slow: bool) -> list[Race]:
+    others = [Layout(cover=kind) for kind in _COVERS if kind != "dir"]
+    others.append(Layout(holder="watch", cover="watch"))
+    if slow:
+        large = [Layout(*choice) for choice in product(SIZES, ORDERS, ("-a", "-A"))]
+    else:
+        large = [
+            *(Layout(size) for size in (63, 64, 128)),
+            *(Layout(size, ORDERS[1], verb) for size in (64, 65) for verb in ("-a", "-A")),
+            Layout(65, ORDERS[2]),
+            Layout(129, ORDERS[1]),
+        ]
+    return [
+        *_races(Layout(), 3),
+        *(race for layout in others for race in _races(layout, 3 if slow else 2)),
+        *(race for layout in large for race in _races(layout, 2)),
+    ]
+
 
 _Case = TypeVar("_Case", Race, Window)
 # About a second after boot, the kernel changes its clock source with stop_machine(). That would
@@ -40,23 +212,23 @@ class Tally:
     failure: str | None = None
 
 
-def run(kernel: Kernel, races: Sequence[_Case]) -> dict[_Case, Seen]:
+def run_sequences(kernel: Kernel, sequences: Sequence[_Case]) -> dict[_Case, Seen]:
     job = Job(
-        f"{runner.PREPARE}{_AWAIT_CLOCK}audit_races /script\n",
+        f"{cases.PREPARE}{_AWAIT_CLOCK}audit_races /script\n",
         {
             "/policy": selinux.policy(),
-            "/script": "".join(";".join(race.lines()) + "\n" for race in races).encode(),
+            "/script": "".join(";".join(race.lines()) + "\n" for race in sequences).encode(),
         },
-        [runner.helper(Path(__file__).with_name("races.c"), "log.c")],
+        [cases.helper(Path(__file__).with_name("races.c"), "log.c")],
         # Zeroing shows a rule that is freed under the reader.
-        (*runner.CMDLINE, "init_on_free=1", "rcupdate.rcu_cpu_stall_suppress=1"),
+        (*cases.CMDLINE, "init_on_free=1", "rcupdate.rcu_cpu_stall_suppress=1"),
         cpus=2,
-        timeout=300 + len(races) / 4,
+        timeout=300 + len(sequences) / 4,
     )
-    lines = runner.MACHINE.cached(kernel, job).read().replace('"', "").splitlines()
+    lines = cases.MACHINE.cached(kernel, job).read().replace('"', "").splitlines()
     return {
         race: Seen(int(count), " and ".join(keys) or None)
-        for race, (count, *keys) in zip(races, map(str.split, lines), strict=True)
+        for race, (count, *keys) in zip(sequences, map(str.split, lines), strict=True)
     }
 
 
@@ -112,10 +284,13 @@ def judge_windows(base: Mapping[Window, Seen], patched: Mapping[Window, Seen]) -
     return None
 
 
-def compare(pair: Pair, races: Sequence[Race]) -> Tally:
-    base, base_windows = run(pair.base, races), run(pair.base, windows())
+def compare(pair: Pair, sequences: Sequence[Race]) -> Tally:
+    base, base_windows = run_sequences(pair.base, sequences), run_sequences(pair.base, windows())
     try:
-        patched, patched_windows = run(pair.patched, races), run(pair.patched, windows())
+        patched, patched_windows = (
+            run_sequences(pair.patched, sequences),
+            run_sequences(pair.patched, windows()),
+        )
     except Error as failure:
         return Tally(failure=f"{failure}\nThe unpatched kernel passes.")
     tally = judge(base, patched)

@@ -13,7 +13,7 @@ from auditperf.rulefile import logic
 from auditperf.rulefile.held import ARCHES, NUMBERS, PERMS, Field, Layout, Masks, Rule
 from auditperf.rulefile.reader import list_of
 
-_SHOWN = 6
+_NUMBERS_SHOWN = 6
 
 
 def _letters(masks: Masks, arch: str, number: int) -> int:
@@ -91,8 +91,8 @@ def _exit_list(first: Layout, second: Layout, perms: Masks) -> Iterator[str]:
             for difference in _one_syscall(ours, theirs):
                 found[difference] += (f"{arch} {first.syscalls[arch].get(n, n)}" for n in numbers)
     for difference, calls in found.items():
-        more = f" and {len(calls) - _SHOWN:,} more" if len(calls) > _SHOWN else ""
-        yield f"for {', '.join(calls[:_SHOWN])}{more}, {difference}"
+        more = f" and {len(calls) - _NUMBERS_SHOWN:,} more" if len(calls) > _NUMBERS_SHOWN else ""
+        yield f"for {', '.join(calls[:_NUMBERS_SHOWN])}{more}, {difference}"
 
 
 def slashed(first: Layout, second: Layout) -> list[str]:

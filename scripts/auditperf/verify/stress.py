@@ -8,7 +8,7 @@ from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
 from auditperf.guest import selinux
 from auditperf.guest.job import Job
-from auditperf.verify import runner
+from auditperf.verify import cases
 
 CPUS = 2
 _SCRIPT = """\
@@ -61,7 +61,7 @@ class Stress:
 
 def program() -> Path:
     here = Path(__file__).parent
-    return runner.helper(here / "stress.c", own=sorted(here.glob("stress_moves.[ch]")))
+    return cases.helper(here / "stress.c", own=sorted(here.glob("stress_moves.[ch]")))
 
 
 def calls(counts: dict[str, int]) -> int:
@@ -110,7 +110,7 @@ def run(kernel: Kernel, seconds: int, load: Load = CHECKED) -> Stress:
         timeout=seconds + 1800 + load.calls / 50,
     )
     try:
-        outcome = runner.MACHINE.run(kernel, job)
+        outcome = cases.MACHINE.run(kernel, job)
     except Error as failure:
         return Stress({}, str(failure))
     counts = {name: int(value) for name, value in map(str.split, outcome.read().splitlines())}

@@ -11,7 +11,7 @@ from auditperf.core.errors import Error
 from auditperf.guest import loader, selinux
 from auditperf.guest.job import Job
 from auditperf.rulefile import RuleSet
-from auditperf.verify import random_calls, runner
+from auditperf.verify import cases, random_calls
 from auditperf.verify.cases import Case
 from auditperf.verify.random_rules import FILES
 
@@ -31,12 +31,12 @@ LAST_SYSCALL = 500
 def listing_job() -> Job:
     """Prints the rules as script lines, once loader.equip() has given it some."""
     script = f"{selinux.LOAD_POLICY}{loader.LOAD}audit_records --list\n"
-    return Job(script, {"/policy": selinux.policy()}, [runner.program()], timeout=900)
+    return Job(script, {"/policy": selinux.policy()}, [cases.program()], timeout=900)
 
 
 def listed(kernel: Kernel, rules: RuleSet) -> list[str]:
     """The rules as script lines: what the real auditctl made of them."""
-    outcome = runner.MACHINE.cached(kernel, loader.equip(listing_job(), rules))
+    outcome = cases.MACHINE.cached(kernel, loader.equip(listing_job(), rules))
     loader.loaded(rules, outcome).warn()
     if lines := outcome.read().splitlines():
         return lines
@@ -109,7 +109,7 @@ def as_everyone(calls: Sequence[str]) -> list[str]:
     return [*calls, *login, *calls, *user, *calls]
 
 
-def cases(name: str, listing: Sequence[str]) -> list[Case]:
+def cases_for(name: str, listing: Sequence[str]) -> list[Case]:
     files = files_of(listing)
     setup = [*making(files), *among_files(listing)]
     groups = {"syscalls": [*random_calls.every_action(FILES), *_named_syscalls(listing)]}

@@ -1,0 +1,163 @@
+"""Runs the chosen parts of a verification on one step, and reports each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from auditperf.build import kconfig
+from auditperf.build.kernel import Builder, Kernel
+from auditperf.core import ui
+from auditperf.rulefile import RuleSet
+from auditperf.source import series
+from auditperf.source.series import Step
+from auditperf.verify import (
+    builds,
+    cases,
+    compare,
+    delivery,
+    races,
+    random_cases,
+    stress,
+    user_rules,
+)
+from auditperf.verify.cases import Case
+from auditperf.verify.compare import Pair, Tally
+
+USUAL_PARTS = ("scenarios", "random", "races", "delivery")
+PARTS = (*USUAL_PARTS, "faults", "stress")
+
+
+@dataclass(frozen=True)
+class PartResult:
+    part: str
+    text: str
+    failure: str | None
+    data: dict[str, Any]
+    """What a summary stores. It names no path of this machine."""
+
+
+def _compared(part: str, pair: Pair, tally: Tally, size: str = "", **data: object) -> PartResult:
+    size = size or f"{tally.cases:,} cases"
+    text = f"{size}, {tally.events:,} events, {tally.records:,} records, all the same"
+    data |= {name: getattr(tally, name) for name in ("cases", "events", "records", "skipped")}
+    if tally.skipped:
+        lacking = ", ".join(sorted(set(tally.skipped.values())))
+        text += f"; {len(tally.skipped)} skipped for want of {lacking}"
+    if tally.unexpected:
+        data["unexpected"] = tally.unexpected
+        text += f"; on both kernels, not as expected: {'; '.join(tally.unexpected)}"
+    if not (tally.events or tally.failure):
+        ui.warn(f"{part}: neither kernel recorded a call, so little was compared")
+    failure = tally.failure
+    if tally.difference:
+        found = pair.reduce(tally.difference)
+        data["difference"] = cases.script(found.script)
+        failure = f"{found.describe()}\nTo run it again, add: --replay {found.save()}"
+    return PartResult(part, text, failure, data)
+
+
+@dataclass(frozen=True)
+class Verification:
+    builder: Builder
+    parts: Sequence[str]
+    seeds: range
+    stress_seconds: int
+    slow: bool = False
+    rules: RuleSet | None = None
+    replay: Sequence[Case] = ()
+
+    def run(self, step: Step) -> Iterator[PartResult]:
+        on_pair = {
+            "replay": (self.replay, self._replay),
+            "scenarios": ("scenarios" in self.parts, self._scenarios),
+            "rule file": (self.rules, self._rule_file),
+            "random": ("random" in self.parts, self._random),
+            "races": ("races" in self.parts, self._races),
+            "delivery": ("delivery" in self.parts, self._delivery),
+        }
+        if chosen := {part: check for part, (wanted, check) in on_pair.items() if wanted}:
+            pair = builds.pair(self.builder.source, step, self.builder.profile(kconfig.VERIFY))
+            kernels = {"unpatched": pair.base.describe(), "patched": pair.patched.describe()}
+            for part, check in chosen.items():
+                with ui.progress(f"{pair.patched.label}: {part}"):
+                    result = check(pair)
+                yield replace(result, data=kernels | result.data)
+        if "faults" in self.parts:
+            yield self._faults(self.builder.build(step, kconfig.STRESS))
+        if "stress" in self.parts:
+            yield self._stress(step, stress.CHECKED)
+            if self.slow:
+                yield self._stress(step, stress.LONG)
+
+    def _replay(self, pair: Pair) -> PartResult:
+        return _compared("replay", pair, compare.compare(pair, [self.replay]))
+
+    def _scenarios(self, pair: Pair) -> PartResult:
+        chosen = [case for case in cases.scenarios() if self.slow or not cases.is_slow(case)]
+        # The user's tree may depart from the known ones in a few places.
+        spare = len(chosen) // 8 if self.builder.source.from_user else 0
+        return _compared("scenarios", pair, compare.compare(pair, [chosen], spare))
+
+    def _rule_file(self, pair: Pair) -> PartResult:
+        assert self.rules
+        batch = user_rules.cases_for(self.rules.name, user_rules.listed(pair.base, self.rules))
+        tally, count = compare.compare(pair, [batch]), len(self.rules.lines)
+        return _compared("rule file", pair, tally, rules=count, digest=self.rules.digest)
+
+    def _random(self, pair: Pair) -> PartResult:
+        tally = compare.compare_random(pair, random_cases.boots(self.seeds))
+        sets = tally.cases * random_cases.SETS_PER_SEED
+        seeds = f"{self.seeds.start}:{self.seeds.stop}"
+        return _compared("random", pair, tally, f"{sets:,} rule sets", seeds=seeds, rule_sets=sets)
+
+    def _races(self, pair: Pair) -> PartResult:
+        tally = races.compare(pair, races.sequences(slow=self.slow))
+        text = (
+            f"{tally.sequences:,} sequences, {tally.changes:,} changes under a held reader; "
+            f"all {tally.required:,} calls that had to be recorded were, "
+            f"and {tally.windows} made while a rule was added"
+        )
+        data = {
+            "sequences": tally.sequences,
+            "rule_changes": tally.changes,
+            "required_calls": tally.required,
+            "calls_during_adds": tally.windows,
+        }
+        return PartResult("races", text, tally.failure, data)
+
+    def _delivery(self, pair: Pair) -> PartResult:
+        tally = delivery.compare(pair)
+        text = (
+            f"{tally.cases:,} cases, {tally.records:,} datagrams and log lines, "
+            f"{tally.lost:,} records lost to limits, all the same"
+        )
+        data = {"cases": tally.cases, "records": tally.records, "lost": tally.lost}
+        return PartResult("delivery", text, tally.failure, data)
+
+    def _faults(self, built: Kernel) -> PartResult:
+        with ui.progress(f"{built.label}: faults"):
+            tally = delivery.under_faults(built)
+        text = f"{tally.records:,} records whole and {tally.lost:,} counted as lost"
+        if tally.unit_tests:
+            text += f"; {tally.unit_tests} KUnit tests pass"
+        counts = {"records": tally.records, "lost": tally.lost, "unit_tests": tally.unit_tests}
+        return PartResult("faults", text, tally.failure, {"patched": built.describe()} | counts)
+
+    def _stress(self, step: Step, load: stress.Load) -> PartResult:
+        def attempt(which: Step) -> tuple[Kernel, stress.Stress]:
+            built = self.builder.build(which, kconfig.STRESS)
+            with ui.progress(f"{built.label}: {load.part}"):
+                return built, stress.run(built, self.stress_seconds, load)
+
+        built, outcome = attempt(step)
+        failure, counts = outcome.failure, outcome.counts
+        if failure and step.patches:
+            stock = attempt(series.BASELINE)[1].failure
+            failure += f"\nThe unpatched kernel {f'fails too: {stock}' if stock else 'passes.'}"
+        activity = ", ".join(
+            f"{counts.get(name, 0):,} {name.replace('_', ' ')}" for name in stress.ACTIVITIES
+        )
+        text = f"all {stress.calls(counts):,} calls recorded through {activity}; no splat"
+        text += " or leak" if load.checked else ""
+        data = {"patched": built.describe(), "seconds": self.stress_seconds, "cpus": stress.CPUS}
+        return PartResult(load.part, text, failure, data | counts)

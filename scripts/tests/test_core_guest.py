@@ -10,10 +10,9 @@ import pytest
 from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck
 from auditperf.core.errors import Error
-from auditperf.guest import programs, qemu, watchdog
+from auditperf.guest import programs, qemu, session, watchdog
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
-from auditperf.guest.session import attach, request
 from auditperf.source import series, sources
 
 pytestmark = pytest.mark.guest
@@ -80,9 +79,9 @@ def test_a_host_like_oracle_linux(built, tmp_path, monkeypatch, capfd):
         "auditctl -a always,exit -F arch=b64 -S read,write -F exe=/bin/busybox -k relays\n"
         "/usr/bin/env echo streamed >/dev/stderr; auditctl -D >/dev/null; sleep 1000 &\n"
     )
-    wanted = request.Request(script, {"/test/needs-v3": program})
-    job = request.job(built, wanted, None, enforcing=False, login=None, bash=False)
-    outcome = attach.run(Qemu(), built, job, interactive=False)
+    wanted = session.UserCommand(script, {"/test/needs-v3": program})
+    job = session.job(built, wanted, None, enforcing=False, login=None, bash=False)
+    outcome = session.run_attached(Qemu(), built, job, interactive=False)
     assert (outcome.status, outcome.read("which")) == (0, "/usr/bin/readlink\n")
     assert "streamed" in capfd.readouterr().err
     assert 'key="relays"' in outcome.read("audit.log")
@@ -92,7 +91,7 @@ def test_a_host_like_oracle_linux(built, tmp_path, monkeypatch, capfd):
 
 @pytest.mark.parametrize(
     ("machine", "profile"),
-    [("qemu.Qemu", "BENCH"), pytest.param("uml.Uml", "UML", marks=pytest.mark.long)],
+    [("qemu.Qemu", "BENCH"), pytest.param("machine.Uml", "UML", marks=pytest.mark.long)],
 )
 def test_no_guest_outlives_sigkill(machine, profile, tmp_path):
     """The guest inherits one end of a pipe, which therefore ends when the guest does."""
@@ -101,7 +100,7 @@ def test_no_guest_outlives_sigkill(machine, profile, tmp_path):
         import sys
         from auditperf.build import kconfig, kernel
         from auditperf.source import series, sources
-        from auditperf.guest import job, qemu, uml
+        from auditperf.guest import job, machine, qemu
 
         class Piped({machine}):
             def command(self, *arguments):

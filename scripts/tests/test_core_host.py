@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from auditperf.build import kconfig, kernel, toolchain
+from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck, proc
 from auditperf.core.errors import Error
 from auditperf.guest import programs, qemu
@@ -32,7 +32,7 @@ def install(tmp_path, monkeypatch):
         write(tmp_path / "bin", {name: f"#!/bin/sh\n{text}\n"})
         (tmp_path / "bin" / name).chmod(0o755)
 
-    probes = (toolchain._defaults_to_c23, toolchain._has_openssl_engines, kernel.compiler_version)
+    probes = (kernel._defaults_to_c23, kernel._has_openssl_engines, kernel.compiler_version)
     for probe in probes:
         probe.cache_clear()
     yield script
@@ -85,7 +85,7 @@ def test_a_compiler_that_defaults_to_c23_is_told_an_older_standard(seen, install
 
 def test_an_older_compiler_gets_no_option(install, tmp_path):
     install("gcc", f'exec {GCC} -std=gnu17 "$@"')
-    assert toolchain.variables("gcc", tmp_path, signs=False) == []
+    assert kernel.toolchain_variables("gcc", tmp_path, signs=False) == []
 
 
 @pytest.mark.parametrize("header", ["", "#error absent\n"], ids=["empty", "absent"])

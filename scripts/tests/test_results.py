@@ -25,7 +25,7 @@ from auditperf.samples import store
 from auditperf.samples.analysis import Analysis
 from auditperf.samples.bench import Result
 from auditperf.samples.workloads import Run
-from auditperf.source import series, staleness
+from auditperf.source import series
 from auditperf.source.sources import Source
 from tiny_kernel import make_series, make_tree, substitute, write
 
@@ -42,7 +42,7 @@ def undrawn(monkeypatch):
 
 def test_the_stored_reports_follow_from_their_samples(undrawn, tmp_path, monkeypatch):
     # Whether they are of today's patches is for `make release-check` to say.
-    monkeypatch.setattr(staleness, "doubts", lambda _: [])
+    monkeypatch.setattr(series, "staleness_doubts", lambda _: [])
 
     def files(top):
         return {path.relative_to(top): path for path in top.rglob("*") if path.is_file()}

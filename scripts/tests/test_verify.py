@@ -10,7 +10,6 @@ import pytest
 from auditperf import cli
 from auditperf.build import kernel
 from auditperf.core.errors import Error
-from auditperf.guest import initramfs
 from auditperf.guest.job import Outcome
 from auditperf.guest.machine import Machine
 from auditperf.source import series, sources
@@ -115,7 +114,7 @@ def test_a_damaged_boot_is_made_again(damage, tmp_path, monkeypatch):
             return outcome
 
     monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
-    monkeypatch.setattr(initramfs, "contents", lambda job: {})
+    monkeypatch.setattr("auditperf.guest.machine.guest_files", lambda job: {})
     monkeypatch.setattr(cases, "MACHINE", Guest())
     monkeypatch.setattr(cases, "batch_job", lambda kernel, batch: None)
     arguments = SimpleNamespace(id="kernel"), [Case("one", ())] * 2

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,11 +10,11 @@ from dataclasses import dataclass, replace
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf.build import kconfig, toolchain
+from auditperf.build import kconfig
 from auditperf.build.kconfig import Profile
 from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
-from auditperf.source import module, plan, staleness
+from auditperf.source import module, plan, series
 from auditperf.source.series import Step
 from auditperf.source.sources import Source
 
@@ -27,6 +28,7 @@ REPRODUCIBLE = {
     "KBUILD_BUILD_VERSION": "1",
 }
 JOBS = len(os.sched_getaffinity(0))
+_C17 = 201710
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Kernel:
             "origin": self.source.origin,
             "step": self.step.name,
             "title": self.step.title,
-            staleness.KEY: self.step.digest,
+            series.DIGEST_KEY: self.step.digest,
             "build": self.id,
             "profile": self.profile.name,
             "config_sha256": cache.sha256(self.path / "config"),
@@ -93,7 +95,7 @@ class Workspace:
         """Run kbuild quietly. What comes back is its warnings."""
         command = ["make", "-s", f"-j{JOBS}", f"O={self.obj}", f"ARCH={self.profile.arch}"]
         signs = self.profile.user_config is not None
-        command += toolchain.variables(self.profile.compiler, self.obj, signs=signs)
+        command += toolchain_variables(self.profile.compiler, self.obj, signs=signs)
         log = cache.area("logs") / f"build-{self.path.name}-{cache.digest(self.label)}.log"
         what = f"building {self.label}"
         # The modes of files in a package must not depend on who builds it.
@@ -245,3 +247,40 @@ class Builder:
 
     def build(self, step: Step, kind: Profile) -> Kernel:
         return build(self.source, step, self.profile(kind))
+
+
+@memoize
+def _defaults_to_c23(compiler: str) -> bool:
+    macros = proc.output([compiler, "-dM", "-E", "-xc", "/dev/null"])
+    found = re.search(r"__STDC_VERSION__ (\d+)", macros)
+    return found is not None and int(found[1]) > _C17
+
+
+@memoize
+def _has_openssl_engines() -> bool:
+    """Fedora has the header in a package of its own, and EL 10 has one that declares nothing."""
+    try:
+        text = proc.output(["gcc", "-E", "-include", "openssl/engine.h", "-xc", "/dev/null"])
+    except Error:
+        return False
+    return "ENGINE_by_id" in text
+
+
+def toolchain_variables(compiler: str, obj: Path, *, signs: bool) -> list[str]:
+    """What make needs to build an old kernel with today's tools. gcc 14 and older need none."""
+    # Boot code names no standard, and in C23 the kernel's `bool` and `false` are keywords.
+    # Wherever kbuild does name one, its option comes later and wins.
+    cc = f"{compiler} -std=gnu11" if _defaults_to_c23(compiler) else compiler
+    # objtool and libbpf make errors of warnings that did not exist when they were written.
+    host = ["-Wno-error"] if _defaults_to_c23("gcc") else []
+    if signs and not _has_openssl_engines():
+        # A copy, because our own path may have a space in it.
+        header = obj / "no-engine/openssl/engine.h"
+        if not header.exists():
+            header.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(Path(__file__).with_name("no_engine.h"), header)
+        host.append(f"-I{header.parents[1]}")
+    variables = [] if cc == "gcc" else [f"CC={cc}"]
+    if host:
+        variables.append(f"HOSTCFLAGS={' '.join(host)}")
+    return variables

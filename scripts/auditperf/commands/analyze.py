@@ -14,7 +14,7 @@ from pathlib import Path
 
 from auditperf import given, options
 from auditperf.build import kconfig
-from auditperf.core import host
+from auditperf.core import hostcheck
 from auditperf.core.errors import Error
 from auditperf.guest import audit
 from auditperf.measure import analysis as collect
@@ -23,7 +23,6 @@ from auditperf.report import views
 from auditperf.samples import store
 from auditperf.samples.analysis import PARTS, Analysis, extend
 from auditperf.samples.calls import PLAIN
-from auditperf.trees.portability import newest_clang
 
 _BOOTS = 100
 _EACH_UP_TO = 3
@@ -81,7 +80,7 @@ def _check(parts: list[str], compilers: list[str], rules: profile.Rules) -> None
 
 def _collect(args: argparse.Namespace) -> Path:
     parts = args.part or list(PARTS)
-    compilers = list(dict.fromkeys(args.compiler or [args.cc, newest_clang()]))
+    compilers = list(dict.fromkeys(args.compiler or [args.cc, hostcheck.newest("clang")[1]]))
     rules, caches = given.model(args)
     _check(parts, compilers, rules)
     names = args.series or ["tuning", "index"]
@@ -94,7 +93,7 @@ def _collect(args: argparse.Namespace) -> Path:
         collect.inputs(builder, chosen.steps, rules) + "+production" * (args.profile != "bench"),
         [given.command(["analyze"], args, recorded) + models],
         profile.describe(rules),
-        host.describe() | ({} if isinstance(rules, int) else {"audit": audit.version()}),
+        hostcheck.describe() | ({} if isinstance(rules, int) else {"audit": audit.version()}),
         caches,
         chosen.describe(),
         list(chosen.notes),

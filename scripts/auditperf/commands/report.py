@@ -14,7 +14,7 @@ from auditperf.report import document, views
 from auditperf.report.document import Document, Section
 from auditperf.report.table import Table
 from auditperf.samples import perfstat, store
-from auditperf.source import staleness
+from auditperf.source import series
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def _check(tops: Sequence[Path]) -> None:
             raise Error(f"{top} holds no result")
         kernels |= {path: store.kernels(store.load_any(path)) for path in results}
         kernels |= {path: store.verified_kernels(path) for path in others}
-    doubts = {path: staleness.doubts(each) for path, each in kernels.items()}
+    doubts = {path: series.staleness_doubts(each) for path, each in kernels.items()}
     for path, found in doubts.items():
         print(f"{path}: {' '.join(found) or 'current'}")
     if count := sum(map(bool, doubts.values())):
@@ -54,7 +54,7 @@ def _check(tops: Sequence[Path]) -> None:
 
 def _report(path: Path) -> Document:
     report = views.load(path)
-    if not (doubts := staleness.doubts(store.kernels(store.load_any(path)))):
+    if not (doubts := series.staleness_doubts(store.kernels(store.load_any(path)))):
         return report
     title = "Not known to be current"
     mark = Section(title if report.title else "", [Table(title, [], [], doubts)])
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
         for other in others:
             ui.say(f"skipping {other}: no report is made of such a file")
             with suppress(Error):  # it may be any JSON file of the user's
-                for doubt in staleness.doubts(store.verified_kernels(other)):
+                for doubt in series.staleness_doubts(store.verified_kernels(other)):
                     ui.warn(f"{other}: {doubt}")
         if not results:
             raise Error(

@@ -14,9 +14,8 @@ from pathlib import Path
 from auditperf import given, options
 from auditperf.build import kconfig
 from auditperf.core.errors import Error
-from auditperf.guest import loader
+from auditperf.guest import loader, session
 from auditperf.guest.qemu import Qemu
-from auditperf.guest.session import attach, request
 from auditperf.source import series
 
 
@@ -47,19 +46,19 @@ def run(args: argparse.Namespace) -> int:
         raise Error(f"{args.out} is in the way; --out needs a new or empty directory")
     step = series.step(args.base, args.step)
     rules = given.rules(args.rules, args) if args.rules else None
-    wanted = request.request(args.command, args.dir)
+    wanted = session.command_for(args.command, args.dir)
     if wanted.interactive and not sys.stdin.isatty():
         wanted = replace(wanted, script=sys.stdin.buffer.read().decode(errors="surrogateescape"))
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
 
     built = replace(given.builder(args), shares=True).build(step, kconfig.PROFILES[args.profile])
-    job = request.job(
+    job = session.job(
         built, wanted, rules, enforcing=args.selinux, login=args.login, bash=args.bash
     )
     job = replace(job, cpus=args.cpus, memory_mb=args.memory, timeout=args.timeout or math.inf)
     machine = Qemu("kvm" if args.kvm else "tcg")
-    outcome = attach.run(machine, built, job, interactive=wanted.interactive)
+    outcome = session.run_attached(machine, built, job, interactive=wanted.interactive)
 
     if rules:
         loader.loaded(rules, outcome).warn()

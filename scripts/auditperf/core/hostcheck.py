@@ -1,4 +1,4 @@
-"""Names everything that this machine lacks at once, and installs it on Debian."""
+"""Looks at this machine: what a result records about it, and the packages that it lacks."""
 
 import os
 import platform
@@ -152,3 +152,25 @@ def _apt(*arguments: str) -> None:
     # Not through proc: sudo needs the terminal to ask for a password.
     if status := subprocess.run(command, check=False).returncode:
         raise Error(f"apt-get {arguments[0]} failed with status {status}; its output is above")
+
+
+def _cpuinfo(field: str) -> str:
+    found = re.search(rf"^{field}\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M)
+    return " ".join(found[1].split()) if found else ""
+
+
+def cpu() -> str:
+    """The model, with its numbers because hypervisors often blur the name."""
+    name = _cpuinfo("model name") or platform.machine()
+    family, model = _cpuinfo("cpu family"), _cpuinfo("model")
+    return f"{name} (family {family}, model {model})" if family and model else name
+
+
+def describe() -> dict[str, str | int | bool]:
+    """What a stored result records about the machine. It names no host or person."""
+    return {
+        "cpu": cpu(),
+        "cpus": len(os.sched_getaffinity(0)),
+        "virtual": "hypervisor" in _cpuinfo("flags").split(),
+        "system": platform.freedesktop_os_release().get("PRETTY_NAME", "Linux"),
+    }

@@ -1,8 +1,15 @@
-"""What a guest is asked to do, and what comes back."""
+"""What a guest is asked to do, the initramfs that carries it there, and what comes back."""
 
+import shutil
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from auditperf.core import proc
+from auditperf.guest import programs
+
+_DIRECTORIES = ("dev", "etc", "out", "proc", "root", "run", "sys", "tmp", "usr/bin", "var/log")
 
 
 @dataclass(frozen=True)
@@ -41,3 +48,40 @@ class Outcome:
 
     def read(self, name: str = "stdout") -> str:
         return (self.out / name).read_text(errors="replace")
+
+
+def guest_files(job: Job) -> dict[str, Path | bytes]:
+    """Every file that `job` brings into the guest."""
+    busybox = programs.find("busybox")
+    files: dict[str, Path | bytes] = {
+        "/init": Path(__file__).with_name("init.sh"),
+        "/job.sh": job.script.encode(),
+        "/bin/busybox": busybox,
+        "/etc/passwd": b"root:x:0:0:root:/root:/bin/sh\n",
+        "/etc/group": b"root:x:0:\n",
+        **programs.libraries(busybox),
+    }
+    for program in job.programs:
+        files[f"/usr/local/bin/{program.name}"] = program
+        files.update(programs.libraries(program))
+    return files | dict(job.files)
+
+
+def write_initramfs(archive: Path, job: Job, machine_script: str) -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        root = Path(directory)
+        for name in _DIRECTORIES:
+            (root / name).mkdir(parents=True)
+        for name, content in (guest_files(job) | {"/machine.sh": machine_script.encode()}).items():
+            target = root / name.lstrip("/")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, bytes):
+                target.write_bytes(content)
+            elif content.is_dir():
+                shutil.copytree(content, target, symlinks=True, dirs_exist_ok=True)
+            else:
+                shutil.copy(content, target)
+        (root / "init").chmod(0o755)
+        # Modes and order must not depend on the caller's umask or file system.
+        pack = 'chmod -R u+w,go=u-w . && find . | sort | cpio -o -H newc -R 0:0 --quiet >"$1"'
+        proc.output(["sh", "-c", pack, "sh", archive.resolve()], cwd=root)

@@ -1,6 +1,7 @@
-"""The interface that every kind of guest offers, and how a boot is judged."""
+"""Boots a guest and judges the boot: what every machine does, and User-Mode Linux."""
 
 import re
+import shlex
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
@@ -12,8 +13,7 @@ from pathlib import Path
 from auditperf.build.kernel import Kernel
 from auditperf.core import cache, hostcheck, proc
 from auditperf.core.errors import Error
-from auditperf.guest import initramfs
-from auditperf.guest.job import Job, Outcome
+from auditperf.guest.job import Job, Outcome, guest_files, write_initramfs
 
 # Warnings and worse reach the console. Audit records, which are notices, do not.
 CMDLINE = ("loglevel=5", "panic=-1", "oops=panic")
@@ -50,7 +50,7 @@ class Machine(ABC):
         hostcheck.require("guest")
         directory = Path(tempfile.mkdtemp(dir=cache.area("runs"), prefix="guest-"))
         (directory / "out").mkdir()
-        initramfs.write(directory / "initrd", job, self.script(directory))
+        write_initramfs(directory / "initrd", job, self.script(directory))
         return directory
 
     @contextmanager
@@ -79,7 +79,7 @@ class Machine(ABC):
 
     def key(self, kernel: Kernel, job: Job) -> str:
         """All that a boot depends on."""
-        files = (name + _fingerprint(content) for name, content in initramfs.contents(job).items())
+        files = (name + _fingerprint(content) for name, content in guest_files(job).items())
         return cache.digest(kernel.id, self.version(), *self.command(kernel, job), *files)
 
     def cached(self, kernel: Kernel, job: Job, repeat: str = "") -> Outcome:
@@ -124,3 +124,22 @@ def judge(
         cause = proc.cause(outcome.read(name)) or f"status {outcome.status}"
         raise Error(f"the job in guest {kernel.label} failed: {cause}", outcome.out / name)
     return outcome
+
+
+class Uml(Machine):
+    """User-Mode Linux, whose kernel code runs natively with no KVM."""
+
+    def command(self, kernel: Kernel, job: Job) -> list[str]:
+        return [
+            *(str(kernel.image), f"mem={job.memory_mb}M", "initrd=initrd", "uml_dir=."),
+            *("con=null", "con0=null,fd:1", *CMDLINE, *job.cmdline),
+        ]
+
+    def line(self, fd: int) -> tuple[list[str], str]:
+        return [f"con1=fd:{fd}"], f"exec {LINE_FD}<>/dev/tty1; stty raw -echo <&{LINE_FD}\n"
+
+    def script(self, directory: Path) -> str:
+        # hostfs resolves this on the host, where the working directory is the guest's own.
+        # Unlike the real path, it cannot hold a comma.
+        out = shlex.quote("/proc/self/cwd/out")
+        return f"mount_out() {{ mount -t hostfs -o {out} none /out; }}\nstop() {{ halt -f; }}\n"

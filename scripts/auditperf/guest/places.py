@@ -6,7 +6,7 @@ from pathlib import Path
 from auditperf.build import kconfig
 from auditperf.build.kernel import Kernel
 from auditperf.core import cache, proc
-from auditperf.guest import programs, selinux
+from auditperf.guest import programs, selftest
 from auditperf.guest.job import Job
 
 # Rule files often watch /tmp. The names are as long as each other, so lookups cost the same.
@@ -20,7 +20,7 @@ genfscon fuse / system_u:object_r:file_t:s0
 """
 # With relatime, the cost of a read would depend on how soon after its making the file was read.
 _PRODUCTION = f"""\
-{selinux.LOAD_POLICY}mkdir /ext4 {TMPFS} && losetup /dev/loop0 /ext4.image || exit
+{selftest.LOAD_POLICY}mkdir /ext4 {TMPFS} && losetup /dev/loop0 /ext4.image || exit
 mount -t ext4 -o noatime /dev/loop0 /ext4 || exit
 mount -t tmpfs tmpfs {TMPFS} || exit
 for place in {" ".join(_USUAL)}; do
@@ -52,7 +52,11 @@ def staged(kernel: Kernel, job: Job) -> Job:
     return replace(
         job,
         script=script + _PRODUCTION + _MOUNT_FUSE * fuse + job.script,
-        files={"/policy": selinux.policy(_LABELS), "/ext4.image": ext4_image(), **job.files},
+        files={
+            "/policy": selftest.selinux_policy(_LABELS),
+            "/ext4.image": ext4_image(),
+            **job.files,
+        },
         programs=[*job.programs, *([programs.find("bindfs")] if fuse else [])],
         # With one CPU the kernel would take the lock prefixes out of its code.
         cmdline=["noreplace-smp", *job.cmdline],

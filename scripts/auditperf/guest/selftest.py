@@ -1,15 +1,21 @@
-"""The kselftest in selftests/audit, built for guests."""
+"""What guests take from selftests/: the benchmark, and the scenarios' SELinux policy."""
 
 import shlex
 from collections.abc import Sequence
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf.core import data
+from auditperf.core import cache, data, proc
 from auditperf.guest import programs
 from auditperf.guest.job import Job
 
 DIRECTORY = data.SELFTESTS / "audit"
+LOAD_POLICY = """\
+mount -t selinuxfs selinuxfs /sys/fs/selinux || exit
+dd if=/policy of=/sys/fs/selinux/load bs=1M 2>/dev/null || exit
+echo 1 >/sys/fs/selinux/enforce
+"""
+"""Shell that loads the file /policy, and enforces it."""
 
 
 def source_files() -> list[Path]:
@@ -37,3 +43,15 @@ def under_perf(arguments: Sequence[str]) -> Job:
         programs=[program(), programs.find("perf")],
         memory_mb=512,
     )
+
+
+@memoize
+def selinux_policy(more: str = "") -> Path:
+    source = (data.SELFTESTS / "audit_records/policy.conf").read_text() + more
+
+    def fill(directory: Path) -> None:
+        (directory / "source").write_text(source)
+        options = ["-M", "-U", "allow", "-c", "30", "-o", "policy", "source"]
+        proc.output([programs.find("checkpolicy"), *options], cwd=directory)
+
+    return cache.entry("programs", f"policy-{cache.digest(source)}", fill) / "policy"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from auditperf.build import kconfig
-from auditperf.core import host
+from auditperf.core import hostcheck
 from auditperf.core.errors import Error
 from auditperf.guest import places
 from auditperf.guest.job import Job, Outcome
@@ -24,7 +24,7 @@ _TURNS = 5
 def check(workload: Workload) -> None:
     if "config SMP" not in (workload.setting.builder.source.path / "arch/um/Kconfig").read_text():
         raise Error("--suite contention needs User-Mode Linux with SMP, which 7.3 has")
-    if int(host.describe()["cpus"]) < _CPUS:
+    if int(hostcheck.describe()["cpus"]) < _CPUS:
         raise Error(f"--suite contention needs {_CPUS} CPUs")
 
 

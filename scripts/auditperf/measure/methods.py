@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from auditperf.build import kconfig
 from auditperf.build.kconfig import Profile
-from auditperf.guest.machine import LINE_FD, Machine
+from auditperf.guest.machine import LINE_FD, Machine, Uml
 from auditperf.guest.qemu import Qemu
-from auditperf.guest.uml import Uml
 from auditperf.samples.records import KINDS
 
 # Above this many rules, runs get fewer calls so that they stay short.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from auditperf.build import kconfig
 from auditperf.build.kconfig import Profile
 from auditperf.build.kernel import Builder, Kernel
-from auditperf.core import host
+from auditperf.core import hostcheck
 from auditperf.core.errors import Error
 from auditperf.guest import audit, loader
 from auditperf.guest.job import Outcome
@@ -31,7 +31,7 @@ class Setting:
     """Of each step, where the method is timed."""
     fresh: bool = False
     command: str = ""
-    host: Host = field(default_factory=host.describe, init=False)
+    host: Host = field(default_factory=hostcheck.describe, init=False)
     booted: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
     _rejected: dict[str, set[Line]] = field(default_factory=dict, init=False)
 

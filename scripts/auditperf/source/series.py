@@ -1,10 +1,10 @@
-"""Reads a patch series, and works out the files that each of its steps changes."""
+"""Reads a patch series, names its steps, and tells whether a result is of today's patches."""
 
 import email
 import email.policy
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
@@ -14,6 +14,8 @@ from auditperf.core.errors import Error
 from auditperf.source import hunks, sources
 
 COVER = "0000-cover-letter.patch"
+DIGEST_KEY = "patches"
+"""Holds the digest of its step, in what a result records about a kernel."""
 
 
 @memoize
@@ -140,3 +142,24 @@ def step(base: str, name: str, *, optional: bool = True) -> Step:
     if not 1 <= parsed.count <= len(whole.patches):
         raise Error(f"no step {name}: {parsed.series} has {len(whole.patches)} patches on {base}")
     return whole.steps[parsed.count - 1]
+
+
+def _staleness(kernel: Mapping[str, str]) -> str | None:
+    base = kernel.get("base", "")
+    name = StepName.parse(kernel.get("step", ""))
+    if not kernel.get(DIGEST_KEY):
+        return "The result has no digest of the patches of {}, so it cannot be shown current."
+    if base not in sources.bases() or name.series not in names(base) or not name.count:
+        return "auditperf does not ship {}, so it cannot show that those figures are current."
+    if kernel[DIGEST_KEY] != Step(str(name), load(base, name.series).patches[: name.count]).digest:
+        return "The result is stale: the patches of {} now change other code. Measure again."
+    return None
+
+
+def staleness_doubts(kernels: Iterable[Mapping[str, str]]) -> list[str]:
+    """A sentence for each reason why a result of these kernels is not known to be current."""
+    steps: dict[str, dict[str, None]] = {}
+    for kernel in kernels:
+        if kernel.get("step") != BASELINE.name and (fault := _staleness(kernel)):
+            steps.setdefault(fault, {})[kernel.get("step", "an unnamed step")] = None
+    return [fault.format(", ".join(names)) for fault, names in steps.items()]

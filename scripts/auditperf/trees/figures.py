@@ -10,7 +10,7 @@ from auditperf.samples import store
 from auditperf.samples.bench import Result
 from auditperf.samples.calls import CALLS
 from auditperf.samples.records import BASELINE, CONTROL, KINDS
-from auditperf.source import staleness
+from auditperf.source import series
 from auditperf.source.series import Step, StepName
 
 WIDTH = 72
@@ -39,7 +39,7 @@ def _ours(result: Result, step: Step) -> dict[str, str]:
 def _measures(result: Result, step: Step) -> bool:
     if not result.select(step=step.name):
         return False
-    digests = {k.get(staleness.KEY) for k in result.kernels if k.get("step") == step.name}
+    digests = {k.get(series.DIGEST_KEY) for k in result.kernels if k.get("step") == step.name}
     if digests != {step.digest}:
         ui.warn(f"leaving out a {result.suite} result: it does not name the code of {step.name}")
     return digests == {step.digest}

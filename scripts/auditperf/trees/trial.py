@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf.build import kconfig, kernel, toolchain
+from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
 from auditperf.source.fitting import Files
@@ -39,7 +39,7 @@ class _Shadow:
     def make(self, *targets: str) -> None:
         obj, what = self.path / "obj", f"make {' '.join(targets)}"
         command = ["make", "-s", f"-j{kernel.JOBS}", f"O={obj}"]
-        command += [*toolchain.variables("gcc", obj, signs=False), *targets]
+        command += [*kernel.toolchain_variables("gcc", obj, signs=False), *targets]
         proc.logged(what, command, self.log, cwd=self.path / "src", env=kernel.REPRODUCIBLE)
 
     def configure(self, *settings: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from auditperf.build.kernel import Kernel
 from auditperf.core import data, proc
 from auditperf.core.errors import Error
-from auditperf.guest import places, programs, selinux
+from auditperf.guest import places, programs, selftest
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.qemu import Qemu
 
@@ -106,7 +106,7 @@ echo -1 >/proc/sys/kernel/sched_rt_runtime_us || exit
 echo 32768 >/proc/sys/kernel/pid_max || exit
 # Some distributions turn io_uring off.
 [ ! -e /proc/sys/kernel/io_uring_disabled ] || echo 0 >/proc/sys/kernel/io_uring_disabled
-{selinux.LOAD_POLICY}"""
+{selftest.LOAD_POLICY}"""
 _OPTIONS = "--disposable --slow --policy /policy --transcript /out/transcript"
 # With no loop device, the cases that need ext4 skip.
 _LOOP = "losetup /dev/loop0 /ext4.image 2>/dev/null\n"
@@ -135,7 +135,7 @@ class Run:
 
 def batch_job(kernel: Kernel, batch: Sequence[Case]) -> Job:
     files: dict[str, Path | bytes] = {
-        "/policy": selinux.policy(),
+        "/policy": selftest.selinux_policy(),
         "/script": script(batch).encode(),
     }
     if (module := kernel.path / "audit_benchmark.ko").exists():

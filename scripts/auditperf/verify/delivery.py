@@ -9,7 +9,7 @@ from pathlib import Path
 
 from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
-from auditperf.guest import audit, selinux
+from auditperf.guest import audit, selftest
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
 from auditperf.measure import auditd
@@ -54,7 +54,7 @@ def _job(script: str, *cmdline: str) -> Job:
     own = sorted([here / "delivery.h", here / "delivery_calls.c"])
     return Job(
         cases.PREPARE + script,
-        {"/policy": selinux.policy()},
+        {"/policy": selftest.selinux_policy()},
         [cases.helper(here / "delivery.c", "fixture.c", own=own, flags=["-static"])],
         (*cases.CMDLINE, "audit=1", "kmemleak=off", *cmdline),
         memory_mb=512,
@@ -122,7 +122,9 @@ def stalls(kernel: Kernel, cpus: int, rounds: int = 5) -> dict[str, int]:
     """For each line-up of waiters.c, the rounds that left a task asleep on an empty backlog."""
     script = f'{cases.PREPARE}audit_waiters "$(pidof kauditd)" {rounds} {" ".join(_LINEUPS)}\n'
     program = cases.helper(Path(__file__).with_name("waiters.c"))
-    job = Job(script, {"/policy": selinux.policy()}, [program], (*cases.CMDLINE, "audit=1"), cpus)
+    job = Job(
+        script, {"/policy": selftest.selinux_policy()}, [program], (*cases.CMDLINE, "audit=1"), cpus
+    )
     lines = (_MACHINE if cpus == 1 else cases.MACHINE).cached(kernel, job).read().splitlines()
     return {lineup: int(count) for lineup, count in map(str.split, lines)}
 

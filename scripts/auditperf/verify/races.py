@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
-from auditperf.guest import selinux
+from auditperf.guest import selftest
 from auditperf.guest.job import Job
 from auditperf.verify import cases
 from auditperf.verify.compare import Pair
@@ -216,7 +216,7 @@ def run_sequences(kernel: Kernel, sequences: Sequence[_Case]) -> dict[_Case, See
     job = Job(
         f"{cases.PREPARE}{_AWAIT_CLOCK}audit_races /script\n",
         {
-            "/policy": selinux.policy(),
+            "/policy": selftest.selinux_policy(),
             "/script": "".join(";".join(race.lines()) + "\n" for race in sequences).encode(),
         },
         [cases.helper(Path(__file__).with_name("races.c"), "log.c")],

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
-from auditperf.guest import selinux
+from auditperf.guest import selftest
 from auditperf.guest.job import Job
 from auditperf.verify import cases
 
@@ -94,8 +94,8 @@ def run(kernel: Kernel, seconds: int, load: Load = CHECKED) -> Stress:
     records = "full" if load.checked else "brief"
     script = _SCRIPT.format(arguments=f"{seconds} {load.calls} {load.changes} {records}")
     job = Job(
-        selinux.LOAD_POLICY + (_BEFORE_CHECKS + script + _CHECKS if load.checked else script),
-        {"/policy": selinux.policy()},
+        selftest.LOAD_POLICY + (_BEFORE_CHECKS + script + _CHECKS if load.checked else script),
+        {"/policy": selftest.selinux_policy()},
         [program()],
         cmdline=(
             "rcupdate.rcu_expedited=1",

@@ -8,7 +8,7 @@ from random import Random
 from auditperf.build.kernel import Kernel
 from auditperf.core import ui
 from auditperf.core.errors import Error
-from auditperf.guest import loader, selinux
+from auditperf.guest import loader, selftest
 from auditperf.guest.job import Job
 from auditperf.rulefile import RuleSet
 from auditperf.verify import cases, random_calls
@@ -30,8 +30,8 @@ LAST_SYSCALL = 500
 
 def listing_job() -> Job:
     """Prints the rules as script lines, once loader.equip() has given it some."""
-    script = f"{selinux.LOAD_POLICY}{loader.LOAD}audit_records --list\n"
-    return Job(script, {"/policy": selinux.policy()}, [cases.program()], timeout=900)
+    script = f"{selftest.LOAD_POLICY}{loader.LOAD}audit_records --list\n"
+    return Job(script, {"/policy": selftest.selinux_policy()}, [cases.program()], timeout=900)
 
 
 def listed(kernel: Kernel, rules: RuleSet) -> list[str]:

@@ -1,19 +1,26 @@
 # SPDX-License-Identifier: GPL-2.0-only
 BASE ?= 5.10
 ARGS ?=
+CONFIG ?= /boot/config-$(shell uname -r)
+FORMAT ?= deb
 
 # Runs a development tool from its virtual environment.
 DEV = bin=$$(scripts/venv.sh --dev) && PYTHONPATH="$(CURDIR)/scripts" PATH="$$bin:$$PATH"
 
-.PHONY: help bench verify test test-long release-check lint setup setup-dev
+.PHONY: help bench bench-host verify test test-long release-check lint setup setup-dev
 .NOTPARALLEL:
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
 	@echo 'BASE=5.10, 6.1, 6.12 or 7.3 picks the kernel. ARGS goes to the command.'
 
-bench: setup ## Build, boot and compare the baseline, tuning and index
+bench: setup ## Build, boot and compare the baseline, the study's three patches and index
 	@./auditperf bench --base $(BASE) $(ARGS)
+
+bench-host: ## Package the baseline and the three patches, and plan one boot of each
+	@./auditperf setup --install --with config --with $(FORMAT)
+	@./auditperf package --base $(BASE) --series tuning --config '$(CONFIG)' --format $(FORMAT)
+	@./auditperf campaign prepare campaign --base $(BASE) --series tuning --boots 1 --no-control $(ARGS)
 
 verify: setup ## Check that the index series emits the same records
 	@./auditperf verify --base $(BASE) --series index $(ARGS)

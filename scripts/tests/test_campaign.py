@@ -161,6 +161,15 @@ def test_report_compares_boots(returned):
     assert (returned / "report.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_one_boot_of_each_kernel_is_shown_beside_the_study(returned):
+    lines = (returned / "plan").read_text().splitlines(keepends=True)
+    (returned / "plan").write_text("".join(lines[:-25]))
+    assert cli.main(["campaign", "report", str(returned)]) == 0
+    text = (returned / "report.md").read_text()
+    assert "| figure | baseline | control | tuning/1 | tuning/2 | index/1 | study: UEK6 |" in text
+    assert "| ns | 200.00 | 200.00 | 180.00 | 179.00 | 100.00 | 207.80 |" in text
+
+
 def test_a_control_that_moves_is_flagged(returned):
     for path in returned.glob("results/*"):
         if perfstat.load(path).host["release"] == "control":

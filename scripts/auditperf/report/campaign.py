@@ -1,11 +1,11 @@
 """The report of a campaign. The boot is the unit: each gives one value of each figure."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from auditperf.report import comparison, stats, style
+from auditperf.report import comparison, perf, stats, style
 from auditperf.report.comparison import Row
 from auditperf.report.document import Document, Plot, Section
 from auditperf.report.table import Table, printable
@@ -81,6 +81,13 @@ def document(campaign: Campaign) -> Document:
     found = {figure: rows(campaign, figure) for figure in perfstat.FIGURES}
     missing = [figure for figure, own in found.items() if not any(r.values for r in own.values())]
     tables = [_figure_table(campaign, *pair) for pair in found.items() if pair[0] not in missing]
+    if max(campaign.planned.values()) == 1 and not campaign.short:
+        # One boot of each gives no interval, so show the counters side by side.
+        named = (
+            replace(boot, host={**boot.host, "step": step})
+            for step, (boot,) in campaign.boots.items()
+        )
+        tables = [perf.counted(list(named))]
     plot = Plot("report.png", "Each boot", style.png(partial(_plot, campaign)))
     figures = {
         "complete": not campaign.short,

@@ -15,7 +15,7 @@ from auditperf.measure import profile
 from auditperf.measure.lineup import Lineup
 from auditperf.measure.setting import Setting
 from auditperf.options import Unchosen
-from auditperf.rulefile import RuleSet, guesses, host, reader, silence
+from auditperf.rulefile import RuleSet, host, names, reader, silence
 from auditperf.samples import geometry
 from auditperf.samples.geometry import Geometry
 from auditperf.source import series, sources
@@ -57,13 +57,8 @@ def out(args: Arguments, name: str) -> Path:
 
 def rules(path: Path, args: Arguments) -> RuleSet:
     """Read `path`, and warn of all that a host would misread and all that had to be guessed."""
-    tools = reader.Tools(audit.stated(), host.awk_is_mawk() if args.this_host else None)
-    found = reader.read(path, tools)
-    if args.this_host:
-        found = host.looked_up(found)
-    for remark in (*found.retyped, *found.misread):
-        ui.warn(str(remark))
-    made = list(guesses.made(found))
+    found = host.read(path, audit.stated(), this_host=args.this_host)
+    made = list(names.guesses(found))
     for guess in made:
         ui.warn(f"guessed: {guess.text}")
     if made and not args.this_host:

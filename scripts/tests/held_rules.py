@@ -1,7 +1,16 @@
 """Layouts for tests that need no guest: a stand-in for auditctl, for a few syscalls."""
 
 from auditperf.rulefile import names, reader
-from auditperf.rulefile.held import ARCHES, CLASSES, NUMBERS, PERMS, Field, Layout, Rule, bits
+from auditperf.rulefile.in_kernel import (
+    ARCHES,
+    CLASSES,
+    NUMBERS,
+    PERMS,
+    Field,
+    LoadedRules,
+    Rule,
+    bits,
+)
 from auditperf.rulefile.reader import Remark
 
 B64 = {"read": 0, "open": 2, "chmod": 90, "kill": 62, "tkill": 200, "unlink": 87, "futex": 202}
@@ -50,7 +59,7 @@ def _rule(line, directories):
 
 
 def layout(rules):
-    directories, held, rejected = names.named(rules).directories, {}, []
+    directories, held, rejected = names.to_create(rules).directories, {}, []
     for line in rules.lines:
         try:
             rule = _rule(line, directories)
@@ -62,7 +71,7 @@ def layout(rules):
     by_line = {rule.line: rule for rule in held.values()}
     ordered = [by_line[line] for line in reader.kernel_order(list(by_line))]
     known = {arch: {n: name for name, n in table.items()} for arch, table in TABLES.items()}
-    return Layout(ordered, {}, tuple(rejected), MASKS, known)
+    return LoadedRules(ordered, {}, tuple(rejected), MASKS, known)
 
 
 def of(*lines):

@@ -11,9 +11,9 @@ import pytest
 import debian_perf
 from auditperf import cli, rulefile
 from auditperf.core.errors import Error
-from auditperf.report import estimate
 from auditperf.rulefile import host
-from auditperf.samples import from_text, load, prices, store
+from auditperf.rules import estimate
+from auditperf.samples import load, prices, store
 from auditperf.samples.bench import Result, RuleFile, Sample, StepInfo
 from auditperf.samples.load import Load
 from auditperf.source import sources
@@ -82,7 +82,7 @@ ADDED = {
 
 
 def read(text):
-    return from_text.read("sample", text.encode() if isinstance(text, str) else text)
+    return load.read("sample", text.encode() if isinstance(text, str) else text)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import pytest
 from auditperf import cli
 from auditperf.core import data
 from auditperf.report import calls
-from auditperf.samples import from_log, store
+from auditperf.rules import audit_log
+from auditperf.samples import store
 from auditperf.samples.bench import Result
 
 # Two events are interleaved, and one has two keys, which the kernel writes in hex.
@@ -40,12 +41,12 @@ def run(tmp_path, capsys, monkeypatch):
 
 
 def test_each_event_has_its_key_and_kind():
-    events = from_log.read("log", LOG.encode().splitlines())
+    events = audit_log.read("log", LOG.encode().splitlines())
     assert events.seconds == 2
     assert events.counts == {
         ("exec", "recorded-exec"): 1,
         ("a,b", "recorded-denied"): 1,
-        (from_log.NO_KEY, "recorded-fchmod"): 1,
+        (audit_log.NO_KEY, "recorded-fchmod"): 1,
         ("net", "recorded-connect"): 1,
     }
     assert events.kinds("net") == {"recorded-connect": 1}

@@ -5,11 +5,10 @@ import pytest
 import held_rules
 from auditperf import cli
 from auditperf.core.errors import Error
-from auditperf.report import ranking, recorded
-from auditperf.rulefile import dead
-from auditperf.samples import from_log, from_text, store
+from auditperf.rules import audit_log, estimate, ranking
+from auditperf.rules.ranking import KINDS, LineCost, LineCosts
+from auditperf.samples import load, store
 from auditperf.samples.bench import Result
-from auditperf.samples.lines import KINDS, LineCost, LineCosts
 from auditperf.samples.load import Load
 
 TRACE = """\
@@ -43,19 +42,19 @@ EXIT = "-a always,exit"
 
 
 def test_perf_trace_is_summed_over_threads():
-    found = from_text.read("t", TRACE.encode())
+    found = load.read("t", TRACE.encode())
     assert (found.calls, found.failed) == ({"openat": 34, "read": 12}, {"openat": 13, "read": 1})
-    assert from_text.read("t", OLD_TRACE.encode()).calls == {"futex": 12}
+    assert load.read("t", OLD_TRACE.encode()).calls == {"futex": 12}
 
 
 def test_a_cut_row_of_perf_trace_is_an_error():
     with pytest.raises(Error, match="t: line 19: its cells do not match"):
-        from_text.read("t", TRACE[:-30].encode())
+        load.read("t", TRACE[:-30].encode())
 
 
 def test_rows_of_perf_trace_that_lost_their_header_are_an_error():
     with pytest.raises(Error, match="t: line 1: a row with no header"):
-        from_text.read("t", TRACE[TRACE.index("openat") :].encode())
+        load.read("t", TRACE[TRACE.index("openat") :].encode())
 
 
 def priced(mix, lines, missing=()):
@@ -87,16 +86,16 @@ def test_keys_are_ranked_by_the_cost_of_their_events(tmp_path):
     keys = ['"few"', *["610162"] * 3, '"gone"', '"gone"']
     log = [f"type=SYSCALL msg=audit({n}.0:{n}): success=yes key={k}" for n, k in enumerate(keys)]
     (tmp_path / "log").write_text("\r".join(log))
-    events = from_log.load(tmp_path / "log")
+    events = audit_log.load(tmp_path / "log")
     layout = held_rules.of(f"{EXIT} -S kill -k few", "-w /d/ -k a -k b", "-w /e/ -k a -k b")
-    result = store.load(recorded.STORED, Result)
+    result = store.load(estimate.EVENT_COSTS, Result)
     rows = ranking.keys_table(events, layout, result).rows
     assert [row[:3] for row in rows] == [
         ["a,b", "a:2-3", "3"],
         ["gone", "not in these rules", "2"],
         ["few", "a:1", "1"],
     ]
-    assert rows[0][3] == f"{recorded.cost(result, 'baseline', {from_log.PLAIN: 3}):,.0f}"
+    assert rows[0][3] == f"{estimate.events_cost(result, 'baseline', {audit_log.PLAIN: 3}):,.0f}"
 
 
 @pytest.mark.parametrize(
@@ -116,7 +115,7 @@ def test_keys_are_ranked_by_the_cost_of_their_events(tmp_path):
     ],
 )
 def test_dead_lines_are_named(lines, reason, certain):
-    (found,) = dead.find(held_rules.of(*(f"{EXIT} {line}" for line in lines)))
+    (found,) = ranking.dead_rules(held_rules.of(*(f"{EXIT} {line}" for line in lines)))
     assert (found.rule.line.number, found.certain) == (len(lines), certain)
     assert reason in found.reason
 
@@ -136,11 +135,11 @@ def test_dead_lines_are_named(lines, reason, certain):
     ],
 )
 def test_live_lines_are_not(lines):
-    assert not list(dead.find(held_rules.of(*(f"{EXIT} {line}" for line in lines))))
+    assert not list(ranking.dead_rules(held_rules.of(*(f"{EXIT} {line}" for line in lines))))
 
 
 def test_a_prepended_line_hides_one_above_it():
-    (found,) = dead.find(held_rules.of(f"{EXIT} -S kill", "-A never,exit -S all"))
+    (found,) = ranking.dead_rules(held_rules.of(f"{EXIT} -S kill", "-A never,exit -S all"))
     assert (found.rule.line.number, found.reason) == (1, "hidden by a:2")
 
 

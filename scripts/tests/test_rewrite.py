@@ -6,9 +6,11 @@ from dataclasses import replace
 import pytest
 
 import held_rules
-from auditperf import cli, given
+from auditperf import cli
+from auditperf.commands import explain
 from auditperf.core.errors import Error
-from auditperf.rulefile import host, reader, rewrite, writer
+from auditperf.rulefile import host, reader
+from auditperf.rules import narrowing
 from auditperf.verify import rule_pair, rule_tables
 
 EXIT = "-a always,exit"
@@ -32,7 +34,7 @@ def planned(tmp_path):
         path = tmp_path / "a.rules"
         path.write_text("".join(f"{line}\n" for line in lines))
         rules = replace(reader.read(path), **HOST | facts)
-        return rules, rewrite.plan(rules, held_rules.layout(rules))
+        return rules, narrowing.choose_changes(rules, held_rules.layout(rules))
 
     return run
 
@@ -51,11 +53,11 @@ def planned(tmp_path):
 )
 def test_a_line_is_narrowed(line, expected, planned):
     rules, plan = planned("# mine", "-i", line, "-b  8192")
-    files = writer.render(rules, plan, "origin")
+    files = narrowing.render(rules, plan, "origin")
     found = files["a.rules"].decode().splitlines()
     assert found[:2] == ["# mine", "-i"]
     assert found[-3:] == [f"# auditperf: narrowed from {line}", expected, "-b  8192"]
-    after = writer.reread(rules, files, "b.rules")
+    after = narrowing.reread(rules, files, "b.rules")
     assert not differences(held_rules.layout(rules), held_rules.layout(after))
 
 
@@ -86,22 +88,22 @@ def test_a_line_is_narrowed(line, expected, planned):
 )
 def test_a_line_is_left_alone_with_the_reason(lines, facts, reason, planned):
     _, plan = planned(*lines, **facts)
-    assert not plan.changes
+    assert not plan.narrowed
     assert [reason in remark.reason for remark in plan.left] == [True]
 
 
 def test_no_line_is_merged_dropped_or_reordered(planned):
     lines = [f"{EXIT} -S {call} -F auid>=1000 -F exit=-13" for call in ("open", "chmod", "open")]
-    assert planned("-i", *lines)[1] == rewrite.Plan()
+    assert planned("-i", *lines)[1] == narrowing.Changes()
 
 
 def test_this_host_decides_what_is_a_directory(tmp_path):
     lines = ["-i", "-w /etc/not-here/ -p wa", "-w /etc/not-here/in/ -p wa", "-w /usr/share -p wa"]
     (path := tmp_path / "a.rules").write_text("\n".join(lines))
     rules = host.looked_up(reader.read(path))
-    plan = rewrite.plan(rules, held_rules.layout(rules))
-    assert [line.number for line in plan.changes] == [4]
-    assert len(writer.reread(rules, writer.render(rules, plan, ""), "b.rules").lines) == 2
+    plan = narrowing.choose_changes(rules, held_rules.layout(rules))
+    assert [line.number for line in plan.narrowed] == [4]
+    assert len(narrowing.reread(rules, narrowing.render(rules, plan, ""), "b.rules").lines) == 2
 
 
 def test_a_directory_stays_one_and_other_lines_keep_their_bytes(tmp_path):
@@ -111,8 +113,8 @@ def test_a_directory_stays_one_and_other_lines_keep_their_bytes(tmp_path):
     for name, text in texts.items():
         (source / name).write_bytes(text)
     rules = replace(reader.read(source, reader.Tools("4.0.2")), **HOST)
-    plan = rewrite.plan(rules, held_rules.layout(rules))
-    writer.write(rules, writer.render(rules, plan, ""), out)
+    plan = narrowing.choose_changes(rules, held_rules.layout(rules))
+    narrowing.write(rules, narrowing.render(rules, plan, ""), out)
     assert (out / "9.rules").read_bytes() == texts["9.rules"]
     assert (out / "10.rules").read_text().endswith(f"\n{NARROW}\n-D")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.d", "rules.d"]
@@ -121,7 +123,7 @@ def test_a_directory_stays_one_and_other_lines_keep_their_bytes(tmp_path):
 def test_a_failed_write_leaves_nothing(tmp_path):
     rules = replace(reader.from_text("a", "-w /d/"), merged=True)
     with pytest.raises(OSError, match="too long"):
-        writer.write(rules, {"a.rules": b"-w /d/\n", "b" * 300: b""}, tmp_path / "out")
+        narrowing.write(rules, {"a.rules": b"-w /d/\n", "b" * 300: b""}, tmp_path / "out")
     assert not list(tmp_path.iterdir())
 
 
@@ -154,7 +156,7 @@ def test_a_bad_output_is_refused_before_any_build(words, message, tmp_path, monk
         (tmp_path / link).symlink_to(target)
     os.link("d/a.rules", "hard")
     os.mkfifo("pipe")
-    monkeypatch.setattr(given, "setting", lambda *_: pytest.fail("a build would start"))
+    monkeypatch.setattr(explain.Request, "setting", lambda *_: pytest.fail("a build would start"))
     for name in ("mix", "log"):
         (tmp_path / name).touch()
     assert cli.main(["explain", *words.split()]) == 1

@@ -7,9 +7,8 @@ import pytest
 
 from auditperf import cli
 from auditperf.build import kconfig, kernel
-from auditperf.measure import inspection, lines
-from auditperf.report import ranking
-from auditperf.rulefile import reader, spelling
+from auditperf.rulefile import reader
+from auditperf.rules import narrowing, ranking
 from auditperf.samples.load import Load
 from auditperf.source import series, sources
 from auditperf.verify import rule_pair
@@ -53,7 +52,7 @@ def test_a_rewrite_is_cheaper_and_verified(original, tmp_path, capsys):
     # The lines, each counted alone, add up to what the whole file is counted to cost.
     stock = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
     rules = reader.read(original)
-    layout, costs = inspection.inspect(stock, rules), lines.measure(stock, rules, 1000)
+    layout, costs = ranking.inspect(stock, rules), ranking.count_lines(stock, rules, 1000)
     assert ranking.price(Load({"read": 1}), layout, costs[0]).total == pytest.approx(before, 0.05)
 
 
@@ -103,8 +102,8 @@ def test_verify_catches(text, by_rules, by_calls, original, tmp_path, capsys):
 
 @pytest.mark.long
 def test_a_wrong_rewrite_is_not_written(original, tmp_path, capsys, monkeypatch):
-    right = spelling._syscalls
-    monkeypatch.setattr(spelling, "_syscalls", lambda rule: right(rule).replace(",102", ""))
+    right = narrowing._syscalls
+    monkeypatch.setattr(narrowing, "_syscalls", lambda rule: right(rule).replace(",102", ""))
     out = tmp_path / "b.rules"
     original.write_text(f"{IGNORE}{RULES}")
     assert cli.main(["explain", str(original), *EXPLAIN, *HERE, "--rewrite", str(out)]) == 1

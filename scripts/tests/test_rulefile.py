@@ -54,7 +54,7 @@ def test_bytes_of_a_path_reach_auditctl_unchanged(tmp_path):
 def test_a_path_keeps_its_characters(tmp_path, form, path):
     rules = read(tmp_path, form.format(path))
     assert rules.content == f"{form.format(path)}\n".encode()
-    named = names.named(rules)
+    named = names.to_create(rules)
     assert path.rstrip("/") in named.files + named.directories
 
 
@@ -219,12 +219,12 @@ def test_what_the_rules_name():
         -a always,exit -F dir=/opt/x/ -F uid!=ntp -F auid!=unset -F auid!=-1 -F egid=adm
         -a always,exit -Fexe=/bin/vi -F euid=root -F path=relative
     """
-    assert names.named(rulefile.from_text("t", text)) == names.Names(
+    rules = rulefile.from_text("t", text)
+    assert names.to_create(rules) == names.Paths(
         ["/bin", "/data", "/etc", "/etc/sudoers.d", "/opt", "/opt/x", "/srv"],
         ["/bin/vi", "/data/file", "/srv/a b"],
-        ["ntp"],
-        ["adm"],
     )
+    assert list(names.ids(rules)) == [("group", "adm"), ("user", "ntp")]
 
 
 def outcome(tmp_path, log, held):

@@ -15,7 +15,7 @@ from auditperf.core.errors import Error
 from auditperf.guest import audit, loader
 from auditperf.guest.job import Job
 from auditperf.measure.methods import ICOUNT
-from auditperf.rulefile import guesses, host, names, reader
+from auditperf.rulefile import host, names, reader
 from auditperf.source import series, sources
 
 
@@ -46,8 +46,10 @@ def test_guesses_are_named_with_their_opposite(write, capsys):
     assert "guessed: a.rules:1-2 (/data, /var/www): the path is a file;" in told
     assert "guessed: a.rules:5 (/etc/x.d): the path is a directory;" in told
     assert "--this-host" in told
-    as_directories, as_files = (names.named(guess.opposite) for guess in guesses.made(rules))
-    assert {"/data", "/var/www"} <= set(as_directories.directories) & set(names.named(rules).files)
+    as_directories, as_files = (names.to_create(guess.opposite) for guess in names.guesses(rules))
+    assert {"/data", "/var/www"} <= set(as_directories.directories) & set(
+        names.to_create(rules).files
+    )
     assert "/etc/x.d" in as_files.files
 
 
@@ -58,7 +60,7 @@ def test_this_host_answers_for_paths(write, tmp_path, capsys):
     watched = ["data", "link", "file.d", "absent.d/", "far/away"]
     path = write("".join(f"-w {tmp_path}/{name}\n" for name in watched))
     rules = own(path)
-    named = names.named(rules)
+    named = names.to_create(rules)
     assert {f"{tmp_path}/data", f"{tmp_path}/link"} <= set(named.directories)
     assert f"{tmp_path}/absent.d" not in named.directories
     assert named.files == [f"{tmp_path}/file.d"]
@@ -101,7 +103,7 @@ def test_this_host_finds_its_version(words, version, write, tmp_path, monkeypatc
 def test_an_old_listing_hides_the_sign_of_exe(write, configured):
     path = write("-a never,exit -S all -F exe=/bin/sh\n")
     for version, doubt in (("3.1.4", 1), ("3.1.5", 0), ("4.0.1", 1), ("4.0.2", 0), (None, 1)):
-        assert len(list(guesses.made(rulefile.read(path, reader.Tools(version))))) == doubt
+        assert len(list(names.guesses(rulefile.read(path, reader.Tools(version))))) == doubt
     configured.write_text("-D\n-a never,exit -F exe!=/bin/sh\n")
     rules = host.looked_up(rulefile.read(path))
     assert (rules.content, rules.maybe_negated) == (b"-a never,exit -S all -F exe!=/bin/sh\n", ())
@@ -123,7 +125,7 @@ def test_a_listed_space_is_a_guess_unless_the_path_is_here(write, tmp_path):
     (tmp_path / "my dir").mkdir()
     path = write(f"-w {tmp_path}/my dir -p wa\n-w /one two -p wa\n")
     assert [line.number for line in rulefile.read(path).joined] == [1, 2]
-    assert any(guess.text.startswith("a.rules:2: a space") for guess in guesses.made(own(path)))
+    assert any(guess.text.startswith("a.rules:2: a space") for guess in names.guesses(own(path)))
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from auditperf.core.errors import Error
 from auditperf.guest import audit, loader, programs
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.qemu import Qemu
-from auditperf.measure import inspection
-from auditperf.rulefile import host, reader, rewrite, writer
+from auditperf.rulefile import host, reader
+from auditperf.rules import narrowing
 from auditperf.source import series, sources
 
 pytestmark = pytest.mark.guest
@@ -236,19 +236,19 @@ def test_a_rewrite_gives_the_same_records(release, seeds, tmp_path, monkeypatch)
                 read[seed] = rules, host.looked_up(rules)
             except Error as failure:
                 assert "no audit rule" in str(failure)
-    loads = in_one_boot({seed: inspection.job(rules) for seed, (_, rules) in read.items()})
+    loads = in_one_boot({seed: loader.inspection_job(rules) for seed, (_, rules) in read.items()})
 
     script, changed = RECORD, {}
     for seed, (unknown, rules) in read.items():
         if not listing(loads[seed].read("rules.listed")):
             continue
-        layout = inspection.read(rules, loads[seed])
-        assert not rewrite.plan(unknown, layout).changes
-        plan = rewrite.plan(rules, layout)
-        if not plan.changes:
+        layout = loader.inspected(rules, loads[seed])
+        assert not narrowing.choose_changes(unknown, layout).narrowed
+        plan = narrowing.choose_changes(rules, layout)
+        if not plan.narrowed:
             continue
-        changed[seed] = len(plan.changes)
-        writer.write(rules, writer.render(rules, plan, ""), tmp_path / f"cases/{seed}.new")
+        changed[seed] = len(plan.narrowed)
+        narrowing.write(rules, narrowing.render(rules, plan, ""), tmp_path / f"cases/{seed}.new")
         for name in (f"{seed}", f"{seed}.new"):
             words = f"/cases/{name} {awk_of(seed)}"
             script += f"record {name} {words} /srv/{seed} {' '.join(hosts[seed])}\n"

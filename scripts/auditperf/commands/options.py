@@ -11,7 +11,7 @@ from typing import Any, Self, dataclass_transform
 from auditperf.build.kernel import Builder
 from auditperf.core import cache, hostcheck, ui
 from auditperf.guest import audit
-from auditperf.rulefile import RuleSet, guesses, host, reader, silence
+from auditperf.rulefile import RuleSet, host, names, silence
 from auditperf.source import plan, sources
 from auditperf.source.sources import Source
 
@@ -26,8 +26,9 @@ class Unchosen(str):
 def option(default: object = None, **keywords: Any) -> Any:
     """A field of a request. A default of False makes a flag.
 
-    The keywords are add_argument()'s, and `positional`, `short` for a second spelling, and
-    `exclusive`, which names a group whose options cannot be given together.
+    The keywords are add_argument()'s, and `positional`, `short` for a second spelling,
+    `heading` to stand under in the help, and `exclusive`, which names a group whose options cannot
+    be given together.
     """
     if default is False:
         keywords["action"] = "store_true"
@@ -49,6 +50,7 @@ class Request:
     @classmethod
     def declare(cls, parser: argparse.ArgumentParser) -> None:
         groups = {}
+        headings: dict[str | None, Any] = {None: parser}
         for field in dataclasses.fields(cls):  # type: ignore[arg-type]
             keywords = dict(field.metadata)
             names = [f"--{field.name.replace('_', '-')}"]
@@ -56,10 +58,13 @@ class Request:
                 names = [field.name]
             if "short" in keywords:
                 names.insert(0, keywords.pop("short"))
-            group = keywords.pop("exclusive", None)
+            heading, group = keywords.pop("heading", None), keywords.pop("exclusive", None)
+            if heading not in headings:
+                headings[heading] = parser.add_argument_group(heading)
             if group and group not in groups:
-                groups[group] = parser.add_mutually_exclusive_group()
-            groups.get(group, parser).add_argument(*names, default=field.default, **keywords)
+                groups[group] = headings[heading].add_mutually_exclusive_group()
+            container = groups.get(group, headings[heading])
+            container.add_argument(*names, default=field.default, **keywords)
 
     def settled(self) -> Self:
         """With any default that depends on another option."""
@@ -183,13 +188,8 @@ class GuestRequest(BuildRequest):
 
     def read_rules(self, path: Path) -> RuleSet:
         """Read `path`, and warn of all that a host would misread and all that was guessed."""
-        tools = reader.Tools(audit.stated(), host.awk_is_mawk() if self.this_host else None)
-        found = reader.read(path, tools)
-        if self.this_host:
-            found = host.looked_up(found)
-        for remark in (*found.retyped, *found.misread):
-            ui.warn(str(remark))
-        made = list(guesses.made(found))
+        found = host.read(path, audit.stated(), this_host=self.this_host)
+        made = list(names.guesses(found))
         for guess in made:
             ui.warn(f"guessed: {guess.text}")
         if made and not self.this_host:
@@ -205,9 +205,9 @@ class GuestRequest(BuildRequest):
         silence.check_records(found, loginuids)
         return found
 
-    def command_line(self, command: str, recorded: Sequence[str]) -> str:
+    def command_line(self, command: str, recorded: Sequence[str], *operands: str) -> str:
         """The command for a stored result. Of a path it keeps only the last part."""
-        words = ["auditperf", command, "--base", self.base]
+        words = ["auditperf", command, *operands, "--base", self.base]
         for name in ["source", "config", "cc", "profile", "audit", *recorded, "this_host"]:
             value = getattr(self, name)
             if value is None or value is False or isinstance(value, Unchosen):

@@ -13,7 +13,7 @@ from auditperf.measure.probes import Boot
 from auditperf.measure.rounds import Entrant
 from auditperf.measure.setting import Setting
 from auditperf.measure.suites import Plan
-from auditperf.rulefile import RuleSet, guesses
+from auditperf.rulefile import RuleSet, names
 from auditperf.samples.bench import Result, RuleFile, Sample
 from auditperf.samples.records import BASELINE
 
@@ -81,7 +81,7 @@ def result(
     files: list[RuleFile],
     samples: list[Sample],
 ) -> Result:
-    assumed = (f"Assumed: {guess.text}." for rules in rule_sets for guess in guesses.made(rules))
+    assumed = (f"Assumed: {guess.text}." for rules in rule_sets for guess in names.guesses(rules))
     return Result(
         suite,
         setting.builder.source.base,

@@ -3,8 +3,7 @@
 import statistics
 
 from auditperf.core.decoding import require
-from auditperf.report import comparison, labels
-from auditperf.report.estimate import STUDY_GHZ, STUDY_IPC
+from auditperf.report import comparison, labels, study
 from auditperf.report.table import Table
 from auditperf.samples.records import BASELINE, CONTROL, NO_CONTEXT
 from auditperf.samples.workloads import CALLER, UNRECORDED, Run
@@ -29,7 +28,7 @@ def intake(run: Run) -> list[Table]:
         require(boots, f"it has no count of {program} on {step}")
         return statistics.median(boots)
 
-    speed, grid = STUDY_GHZ * 1e9 * STUDY_IPC, []
+    speed, grid = study.GHZ * 1e9 * study.IPC, []
     bare = cost(NO_CONTEXT, f"{UNRECORDED}: {CALLER}")
     for step, way, middle, daemon in (
         *((step, "audit", "kauditd", "auditd") for step in run.audited),
@@ -42,7 +41,7 @@ def intake(run: Run) -> list[Table]:
     notes = [
         f"Counted under QEMU -icount, on one CPU. With no audit context a call is {bare:,.0f}.",
         "Every call reached a log file, and none waited. eBPF ran with audit never enabled.",
-        f"Events a second are modelled, at {STUDY_IPC} instructions a cycle and {STUDY_GHZ} GHz: "
+        f"Events a second are modelled, at {study.IPC} instructions a cycle and {study.GHZ} GHz: "
         "with all tasks on one CPU, and with one each, where the busiest sets the limit.",
     ]
     columns = ["", "caller", "kauditd", "daemon", "total", "a second, one CPU", "a CPU each"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from auditperf.core.decoding import Incomplete, only
 from auditperf.core.errors import Error
 from auditperf.report.labels import counted
-from auditperf.samples import from_text, prices
+from auditperf.samples import load, prices
 from auditperf.samples.load import Load
 from auditperf.samples.records import NO_CONTEXT
 from auditperf.samples.workloads import Run
@@ -83,7 +83,7 @@ def added(run: Run, program: str, step: str) -> float:
 
 def syscalls(run: Run, program: str) -> Load:
     try:
-        return from_text.read(f"the strace of {program}", run.strace[program].encode())
+        return load.read(f"the strace of {program}", run.strace[program].encode())
     except Error as failure:
         raise Incomplete(failure.cause) from None
 

@@ -6,6 +6,7 @@ SOURCE = (
     "rules that are not published."
 )
 BASE = "5.10"
+GHZ, IPC = 3.5, 2.18
 INSTRUCTIONS = {"baseline": 1639.17, "tuning/3": 1342.04}
 MEDIAN_NS = {"baseline": 207.80, "tuning/1": 198.80, "tuning/2": 184.25, "tuning/3": 177.62}
 SIZES = {"audit_entry": 408, "audit_context": 920}

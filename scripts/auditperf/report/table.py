@@ -71,3 +71,9 @@ def escape(text: str) -> str:
 
 def markdown(tables: Iterable[Table], level: int = 2) -> str:
     return "\n".join(table.markdown(level) for table in tables)
+
+
+def percent(value: float) -> str:
+    """At least two digits that count."""
+    digits = next((n for n in (1, 2, 3) if abs(value) >= 10 ** (1 - n)), 4) if value else 0
+    return f"{value:.{digits}f}%"

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from auditperf.core.decoding import only
 from auditperf.report import comparison, labels, losses, stats
-from auditperf.report.estimate import percent
 from auditperf.report.losses import Point
-from auditperf.report.table import Table
+from auditperf.report.table import Table, percent
 from auditperf.samples.records import BASELINE, CONTROL, NO_CONTEXT
 from auditperf.samples.workloads import MODELLED_KB, Run
 

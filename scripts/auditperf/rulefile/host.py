@@ -21,9 +21,17 @@ CONFIGURED = Path("/etc/audit/audit.rules")
 """What auditd loads when it starts."""
 
 
-def awk_is_mawk() -> bool | None:
-    awk = shutil.which("awk")
-    return Path(awk).resolve().name.startswith("mawk") if awk else None
+def read(path: Path, version: str | None, *, this_host: bool) -> RuleSet:
+    """Read `path` for that version of auditctl, and warn of all that its host would misread."""
+    mawk = None
+    if this_host and (awk := shutil.which("awk")):
+        mawk = Path(awk).resolve().name.startswith("mawk")
+    rules = reader.read(path, reader.Tools(version, mawk))
+    if this_host:
+        rules = looked_up(rules)
+    for remark in (*rules.retyped, *rules.misread):
+        ui.warn(str(remark))
+    return rules
 
 
 def looked_up(rules: RuleSet) -> RuleSet:
@@ -41,11 +49,11 @@ def looked_up(rules: RuleSet) -> RuleSet:
         if field not in ("watch", "path", "dir") or not path.startswith("/"):
             continue
         # auditctl takes the last / off a watch, and without one the kernel follows no link.
-        held = path.rstrip("/") if field == "watch" else path
-        if field != "path" and os.path.islink(held) and os.path.isdir(held):  # noqa: PTH112, PTH114
+        watched = path.rstrip("/") if field == "watch" else path
+        if field != "path" and os.path.islink(watched) and os.path.isdir(watched):  # noqa: PTH112, PTH114
             ui.warn(
-                f"{line.place}: {held} is a link on this machine, so the rule matches nothing "
-                f"inside it; name {os.path.realpath(held)} instead"
+                f"{line.place}: {watched} is a link on this machine, so the rule matches nothing "
+                f"inside it; name {os.path.realpath(watched)} instead"
             )
         if field == "dir":
             continue

@@ -1,12 +1,13 @@
-"""The paths, users and groups that must exist for a rule set to load as it does at home."""
+"""The paths and accounts that a rule set needs in order to load, and what is guessed of them."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
-from auditperf.rulefile.reader import Line, RuleSet
+from auditperf.rulefile.reader import Line, RuleSet, places
 
 FIELD = re.compile(r"(\w+)(!=|>=|<=|&=|[=<>&])(.*)")
 ACCOUNT_FIELDS = {
@@ -36,14 +37,6 @@ _USUALLY_A_DIRECTORY = re.compile(
 )
 # Nothing can be made in the first two, and the third belongs to the host.
 _LEFT_ALONE = {"proc", "sys", "out"}
-
-
-@dataclass(frozen=True)
-class Names:
-    directories: list[str]
-    files: list[str]
-    users: list[str]
-    groups: list[str]
 
 
 def values(line: Line) -> Iterator[tuple[str, str]]:
@@ -79,7 +72,7 @@ def _taken_for_directory(rules: RuleSet, path: str) -> bool:
     return rules.is_directory.get(path, bool(by_name))
 
 
-def guessed(rules: RuleSet) -> list[tuple[Line, str, bool]]:
+def _doubtful_watches(rules: RuleSet) -> list[tuple[Line, str, bool]]:
     """Each watch whose kind is in doubt, its path, and whether that is taken for a directory."""
     fields = [(line, *pair) for line in rules.lines for pair in values(line)]
     paths = _creatable({v for _, field, v in fields if field in ("watch", "dir", "path", "exe")})
@@ -94,7 +87,12 @@ def guessed(rules: RuleSet) -> list[tuple[Line, str, bool]]:
     ]
 
 
-def named(rules: RuleSet) -> Names:
+class Paths(NamedTuple):
+    directories: list[str]
+    files: list[str]
+
+
+def to_create(rules: RuleSet) -> Paths:
     directories: set[str] = set()
     files: set[str] = set()
     for field, value in (pair for line in rules.lines + rules.beside for pair in values(line)):
@@ -102,16 +100,10 @@ def named(rules: RuleSet) -> Names:
             directories.add(value)
         elif field in ("watch", "path", "exe"):
             files.add(value)
-    people = ids(rules)
     leaves, trees = _creatable(files), _creatable(directories)
     trees -= _creatable(set(rules.missing))
     trees |= {parent for path in leaves | trees for parent in path.parents[:-1]}
-    return Names(
-        sorted(map(str, trees)),
-        sorted({str(path) for path in leaves - trees} - rules.missing),
-        [name for kind, name in people if kind == "user"],
-        [name for kind, name in people if kind == "group"],
-    )
+    return Paths(sorted(map(str, trees)), sorted(set(map(str, leaves - trees)) - rules.missing))
 
 
 def _creatable(names: set[str]) -> set[PurePosixPath]:
@@ -121,3 +113,65 @@ def _creatable(names: set[str]) -> set[PurePosixPath]:
         if path.is_absolute() and path.name and path.parts[1] not in _LEFT_ALONE
         if ".." not in path.parts
     }
+
+
+_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Guess:
+    text: str
+    opposite: RuleSet | None = None
+    """The rules if it is wrong for every line, where that changes what every syscall costs."""
+
+
+def _some(words: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(words))
+    more = f" and {len(distinct) - _SHOWN:,} more" if len(distinct) > _SHOWN else ""
+    return ", ".join(distinct[:_SHOWN]) + more
+
+
+def guesses(rules: RuleSet) -> Iterator[Guess]:
+    doubtful = _doubtful_watches(rules)
+    for directory, claim in (
+        (False, "a file; a watch on a directory would cost every syscall"),
+        (True, "a directory; a watch on a file would cost only calls that look up a name"),
+    ):
+        if watches := {line: path for line, path, taken in doubtful if taken == directory}:
+            opposite = {**rules.is_directory, **dict.fromkeys(watches.values(), not directory)}
+            yield Guess(
+                f"{places(watches)} ({_some(watches.values())}): the path is {claim}",
+                replace(rules, is_directory=opposite),
+            )
+    if rules.joined:
+        yield Guess(
+            f"{places(rules.joined)}: a space is part of the path or key, as `auditctl -l` prints "
+            "it; from a rule file the line would not load"
+        )
+    if rules.maybe_never:
+        yield Guess(
+            f"{places(rules.maybe_never)}: the action is always; `auditctl -l` prints a never rule "
+            "alike, which is tested as often but suppresses the records of the calls it matches"
+        )
+    if rules.maybe_negated:
+        yield Guess(
+            f"{places(rules.maybe_negated)}: exe= means what it says; `auditctl -l` before 3.1.5 "
+            "and 4.0.2 prints exe!= alike"
+        )
+    if deleted := rules.deleted_if_reached:
+        yield Guess(
+            f"{places(deleted)}: auditctl gets as far as deleting these; with no -i or -c, it "
+            "would stop at an earlier line that fails, and they would stay"
+        )
+    unknown = [
+        (line, name)
+        for line in rules.lines
+        for kind, name in accounts(line)
+        if (kind, name) not in rules.ids
+    ]
+    if unknown:
+        yield Guess(
+            f"{places(line for line, _ in unknown)} ({_some(name for _, name in unknown)}): "
+            f"the account is a system one, with an id from {FIRST_ID}; "
+            "with the measured task's id, the rule could match it"
+        )

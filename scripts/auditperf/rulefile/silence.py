@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from auditperf.core import ui
 from auditperf.core.errors import Error
 from auditperf.rulefile import names, reader
-from auditperf.rulefile.logic import OPERATORS
+from auditperf.rulefile.in_kernel import OPERATORS
 from auditperf.rulefile.reader import Line, RuleSet
 
 _UNSET = 2**32 - 1

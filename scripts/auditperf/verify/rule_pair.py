@@ -10,9 +10,9 @@ from auditperf.build import kconfig
 from auditperf.build.kernel import Builder, Kernel
 from auditperf.core import ui
 from auditperf.core.errors import Error
-from auditperf.measure import inspection
+from auditperf.guest import loader
 from auditperf.rulefile import RuleSet
-from auditperf.rulefile.held import ARCHES, NUMBERS, PERMS, Layout, Masks, bits
+from auditperf.rulefile.in_kernel import ARCHES, NUMBERS, PERMS, LoadedRules, Masks, bits
 from auditperf.source import series
 from auditperf.verify import builds, cases, random_calls, rule_tables, user_rules
 from auditperf.verify.cases import Case, Transcript
@@ -135,10 +135,12 @@ def _on_one_host(rules: RuleSet, other: RuleSet) -> RuleSet:
     )
 
 
-def _load(kernel: Kernel, rules: RuleSet) -> tuple[Layout, list[str]]:
+def _load(kernel: Kernel, rules: RuleSet) -> tuple[LoadedRules, list[str]]:
     with ui.progress(f"{kernel.label}: loading {rules.name}"):
-        outcome = cases.MACHINE.cached(kernel, inspection.job(rules, user_rules.listing_job()))
-    return inspection.read(rules, outcome), outcome.read().splitlines()
+        outcome = cases.MACHINE.cached(
+            kernel, loader.inspection_job(rules, user_rules.listing_job())
+        )
+    return loader.inspected(rules, outcome), outcome.read().splitlines()
 
 
 def _settings(rules: RuleSet) -> set[str]:
@@ -149,7 +151,7 @@ def _settings(rules: RuleSet) -> set[str]:
     }
 
 
-def _tables(pair: list[RuleSet], layouts: list[Layout], perms: Masks) -> list[str]:
+def _tables(pair: list[RuleSet], layouts: list[LoadedRules], perms: Masks) -> list[str]:
     found = list(rule_tables.differences(layouts[0], layouts[1], perms))
     if settings := _settings(pair[0]) ^ _settings(pair[1]):
         ui.warn(f"control lines are not compared, and only one has: {', '.join(sorted(settings))}")

@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from auditperf.rulefile import logic
-from auditperf.rulefile.held import ARCHES, NUMBERS, PERMS, Field, Layout, Masks, Rule
+from auditperf.rulefile import in_kernel
+from auditperf.rulefile.in_kernel import ARCHES, NUMBERS, PERMS, Field, LoadedRules, Masks, Rule
 from auditperf.rulefile.reader import list_of
 
 _NUMBERS_SHOWN = 6
@@ -39,7 +39,7 @@ def _reduced(rule: Rule, classed: int, possible: int) -> Rule:
 
 def _deciding(rules: Sequence[Rule]) -> dict[Hashable, Rule]:
     """Without those that no call gets to, by all that matters of each."""
-    earlier, found = logic.Earlier(rules), dict[Hashable, Rule]()
+    earlier, found = in_kernel.Earlier(rules), dict[Hashable, Rule]()
     for rule in rules:
         if rule.walked:
             if any(earlier.implied(rule.tests, rule.mask)):
@@ -62,7 +62,7 @@ def _one_syscall(first: Sequence[Rule], second: Sequence[Rule]) -> Iterator[str]
     for (one, early), (two, late) in combinations(ours.items(), 2):
         alike = (early.verdict, early.walked) == (late.verdict, late.walked)
         swapped = place[one] > place[two] and not alike
-        if swapped and not logic.contradiction(early.tests | late.tests):
+        if swapped and not in_kernel.contradiction(early.tests | late.tests):
             yield (
                 f"{early.line.place} comes before {late.line.place}, "
                 f"but {theirs[one].line.place} after {theirs[two].line.place}"
@@ -70,9 +70,9 @@ def _one_syscall(first: Sequence[Rule], second: Sequence[Rule]) -> Iterator[str]
             return
 
 
-def _exit_list(first: Layout, second: Layout, perms: Masks) -> Iterator[str]:
+def _exit_list(first: LoadedRules, second: LoadedRules, perms: Masks) -> Iterator[str]:
     live = [
-        [rule for rule in layout.rules if rule.exit and not logic.contradiction(rule.tests)]
+        [rule for rule in layout.rules if rule.exit and not in_kernel.contradiction(rule.tests)]
         for layout in (first, second)
     ]
     found: dict[str, list[str]] = defaultdict(list)
@@ -95,7 +95,7 @@ def _exit_list(first: Layout, second: Layout, perms: Masks) -> Iterator[str]:
         yield f"for {', '.join(calls[:_NUMBERS_SHOWN])}{more}, {difference}"
 
 
-def slashed(first: Layout, second: Layout) -> list[str]:
+def slashed(first: LoadedRules, second: LoadedRules) -> list[str]:
     """Directories that the two end differently, which differences() takes to be no links."""
     ours, theirs = (
         {str(rule.value("dir")) for rule in layout.rules if rule.has("dir")}
@@ -105,7 +105,7 @@ def slashed(first: Layout, second: Layout) -> list[str]:
     return sorted(shared & {path.rstrip("/") for path in ours ^ theirs})
 
 
-def differences(first: Layout, second: Layout, perms: Masks) -> Iterator[str]:
+def differences(first: LoadedRules, second: LoadedRules, perms: Masks) -> Iterator[str]:
     """`perms` has the syscalls that each letter of perm= can match on their kernel."""
     yield from _exit_list(first, second, perms)
     lists: dict[str, tuple[list[Hashable], ...]] = defaultdict(lambda: ([], []))

@@ -1,13 +1,19 @@
-"""A rule set as the kernel holds it."""
+"""A rule set as the kernel holds it, and what follows from the fields of its rules.
 
-from collections.abc import Iterable, Mapping
+Where the fields cannot tell, the answer is no.
+"""
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from auditperf.rulefile.reader import Line, Remark, RuleSet, list_of
 
-WITHOUT = " without the lines that cover every syscall"
+TRIMMED = " without the lines that cover every syscall"
 ARCHES = {"b64": 0xC000003E, "b32": 0x40000003}
 NUMBERS = 2032
 """How many syscall numbers a mask has. Its last 16 bits stand for classes."""
@@ -107,7 +113,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Layout:
+class LoadedRules:
     rules: list[Rule]
     """In the kernel's order: by list, then by priority."""
     numbers: dict[str, int]
@@ -133,10 +139,98 @@ class Layout:
         return any(rule.mask & self.classes.get((arch, "signal"), 0) for arch in arches)
 
 
-def trimmed(rules: RuleSet, layout: Layout) -> RuleSet | None:
+def trimmed(rules: RuleSet, loaded: LoadedRules) -> RuleSet | None:
     """`rules` without those that cover every syscall, if that leaves some but not all."""
-    kept = {rule.line for rule in layout.rules if not rule.universal}
-    if len(kept) in (0, len(layout.rules)):
+    kept = {rule.line for rule in loaded.rules if not rule.universal}
+    if len(kept) in (0, len(loaded.rules)):
         return None
     lines = tuple(line for line in rules.lines if line in kept)
-    return replace(rules, name=rules.name + WITHOUT, lines=lines, dropped=())
+    return replace(rules, name=rules.name + TRIMMED, lines=lines, dropped=())
+
+
+Tests = frozenset[Field]
+
+OPERATORS: dict[str, Callable[[int, int], bool]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+# A call has one value of each. Not so gid and egid, which match any group of the task, nor the
+# fields of objects, which match any name of the call.
+_SINGLE = {
+    *("pid", "ppid", "uid", "euid", "suid", "fsuid", "sgid", "fsgid", "auid", "sessionid"),
+    *("pers", "arch", "exit", "saddr_fam", "a0", "a1", "a2", "a3"),
+}
+_LARGEST = 2**32 - 1
+
+
+def _numeric(test: Field) -> bool:
+    if test.name == "success":
+        return test.sign == "=" and test.value in (0, 1)
+    return test.name in _SINGLE and test.sign in OPERATORS and isinstance(test.value, int)
+
+
+def _passes(value: int, test: Field) -> bool:
+    return OPERATORS[test.sign](value, int(test.value))
+
+
+def _witnesses(tests: Sequence[Field], *more: Field) -> list[int]:
+    """Values that pass `tests`: one from each range that the bounds of all the tests mark off."""
+    near = {int(test.value) + step for test in (*tests, *more) for step in (-1, 0, 1)}
+    return [n for n in near if 0 <= n <= _LARGEST and all(_passes(n, test) for test in tests)]
+
+
+def _on(name: str, tests: Iterable[Field]) -> list[Field]:
+    return [test for test in tests if test.name == name and _numeric(test)]
+
+
+def contradiction(tests: Tests) -> str | None:
+    """A field of which no value passes all of `tests`."""
+    names = sorted({test.name for test in tests if _numeric(test)})
+    return next((name for name in names if not _witnesses(_on(name, tests))), None)
+
+
+def _follows(test: Field, passed: Tests) -> bool:
+    if test in passed:
+        return True
+    if (test.name, test.sign) == ("perm", "="):
+        perms = (int(each.value) for each in passed if each[:2] == test[:2])
+        return any(not perm & ~int(test.value) for perm in perms)
+    known = _on(test.name, passed) if _numeric(test) else []
+    return bool(known) and all(_passes(value, test) for value in _witnesses(known, test))
+
+
+def implies(passed: Tests, tests: Tests) -> bool:
+    return all(_follows(test, passed) for test in tests)
+
+
+def with_parents(tests: Tests) -> Tests:
+    """`tests`, and the directories that hold their path unless a link or a mount is in the way."""
+    paths = [(t.name, PurePosixPath(str(t.value))) for t in tests if t.name in ("dir", "path")]
+    holders = [parent for _, path in paths for parent in path.parents]
+    holders += (path for name, path in paths if name == "dir")
+    # The kernel follows a link at the end of dir= only if a slash comes after it.
+    return tests | {Field("dir", "=", f"{path}{end}") for path in holders for end in ("", "/")}
+
+
+class Earlier:
+    """Finds the rules that match whenever some tests pass, without trying each rule."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self._uses = Counter(test for rule in rules for test in rule.tests)
+        self._filed: dict[Field | None, list[Rule]] = defaultdict(list)
+
+    def add(self, rule: Rule) -> None:
+        exact = (t for t in rule.tests if t.sign == "=" and t.name not in ("perm", "arch"))
+        rarest = min(exact, key=lambda test: (self._uses[test], repr(test)), default=None)
+        self._filed[rarest].append(rule)
+
+    def implied(self, tests: Tests, mask: int) -> Iterator[Rule]:
+        """Those that share a syscall with `mask`."""
+        for handle in (None, *sorted(tests, key=repr)):
+            for rule in self._filed.get(handle, ()):
+                if rule.mask & mask and implies(tests, rule.tests):
+                    yield rule

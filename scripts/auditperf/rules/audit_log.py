@@ -34,8 +34,9 @@ class Events:
     def kinds(self, key: str | None = None) -> Counter[str]:
         found: Counter[str] = Counter()
         for (its_key, kind), count in self.counts.items():
-            found[kind] += count * (key in (None, its_key))
-        return +found
+            if key in (None, its_key):
+                found[kind] += count
+        return found
 
 
 def _key(text: bytes) -> str:
@@ -53,10 +54,8 @@ def read(name: str, lines: Iterable[bytes]) -> Events:
     for found in filter(None, map(_RECORD.search, lines)):
         node, kind, time, serial, text = found.groups()
         if kind in _CALLS:
-            calls[node, time, serial] = (
-                _key(text),
-                "recorded-denied" if b" success=no " in text else PLAIN,
-            )
+            like = "recorded-denied" if b" success=no " in text else PLAIN
+            calls[node, time, serial] = _key(text), like
         elif kind in _LIKE:
             kinds[node, time, serial] = _LIKE[kind]
     if not calls:

@@ -1,28 +1,29 @@
-"""The share of a load's CPU that audit takes, from the stored cost of single calls."""
+"""The share of a load's CPU that audit takes, from the stored cost of one call or event."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf.core import ui
+from auditperf.core import data, ui
 from auditperf.core.decoding import Incomplete
 from auditperf.core.errors import Error
-from auditperf.report.table import Table
-from auditperf.rulefile import host, reader
-from auditperf.samples import prices
+from auditperf.report import calls, study
+from auditperf.report.table import Table, percent
+from auditperf.rulefile import host
+from auditperf.samples import prices, store
 from auditperf.samples.bench import CROWDED, Result
 from auditperf.samples.load import UNNAMED, Load
 from auditperf.samples.records import BASELINE, KINDS, ZERO_RULES
-from auditperf.samples.store import SUFFIXES
 
-STUDY_GHZ = 3.5
-STUDY_IPC = 2.18
+_SUFFIX = store.SUFFIXES[Result]
+EVENT_COSTS = data.RESULTS / f"bench/7.3/calls{_SUFFIX}"
+_COUNTED = "icount"
 _NAMES_SHOWN = 6
 
 
 @dataclass(frozen=True)
-class Row:
+class CallRow:
     method: str
     rules: str
     step: str
@@ -39,8 +40,8 @@ class Budget:
 
     load: Load
     cpus: int | None = None
-    ghz: float = STUDY_GHZ
-    ipc: float = STUDY_IPC
+    ghz: float = study.GHZ
+    ipc: float = study.IPC
 
     def _time(self) -> tuple[float, str]:
         if self.load.cpu_seconds and not self.cpus:
@@ -70,6 +71,25 @@ class Budget:
         return seconds * 1e9 * self.ghz * self.ipc, f"{what}, {speed}"
 
 
+def stored(base: str) -> Path | None:
+    """The project's result for 37 rules: of every kind of call, or else of getpid."""
+    names = (f"workloads/{base}/rulesets", f"bench/{base}/steps")
+    return next(filter(Path.exists, (data.RESULTS / f"{name}{_SUFFIX}" for name in names)), None)
+
+
+def choose_result(named: Path | None, base: str, rules: Sequence[str]) -> Path:
+    """The result that the user named, or else the project's that has measured `rules`."""
+    if named and named.is_dir():
+        names = ", ".join(sorted(file.name for file in named.glob(f"*{_SUFFIX}")))
+        raise Error(f"{named} is a directory; name one result in it ({names or 'it has none'})")
+    if not (path := named or stored(base)):
+        raise Error(f"no stored result for {base}; give --result from `auditperf bench`")
+    of_files = data.RESULTS / f"bench/{base}/rulesets{_SUFFIX}"
+    if named or not rules or not of_files.exists():
+        return path
+    return path if set(rules) <= set(store.load(path, Result).distinct("case")) else of_files
+
+
 def _case(result: Result, wanted: str) -> str:
     """A rule set of `result`, by its name or by a file with the same rules."""
     cases, path = result.distinct("case", context=True, quantity="call"), Path(wanted)
@@ -83,12 +103,7 @@ def _case(result: Result, wanted: str) -> str:
         return str(named)
     # What was looked up on the host is part of the digest.
     this_host = "--this-host" in result.command.split()
-    version = str(result.host.get("audit", ""))
-    tools = reader.Tools(version, host.awk_is_mawk() if this_host else None)
-    rules = reader.read(path, tools)
-    for remark in (*rules.retyped, *rules.misread):
-        ui.warn(str(remark))
-    digest = (host.looked_up(rules) if this_host else rules).digest
+    digest = host.read(path, str(result.host.get("audit", "")), this_host=this_host).digest
     same = [file.name for file in result.rule_files if file.digest == digest and file.name in cases]
     if same:
         return str(named if named in same else same[0])
@@ -98,7 +113,7 @@ def _case(result: Result, wanted: str) -> str:
     count = ["auditperf", "bench", "--base", result.base, "--suite", "rulesets", "--rules", wanted]
     raise Error(
         f"the rules in {wanted} have not been measured; run `{shlex.join(count)} --out DIR`,"
-        f" and give --result DIR/rulesets{SUFFIXES[Result]}"
+        f" and give --result DIR/rulesets{_SUFFIX}"
     )
 
 
@@ -111,7 +126,7 @@ def _cases(result: Result, wanted: Sequence[str]) -> list[str]:
 
 def rows(
     budget: Budget, result: Result, rules: Sequence[str] = (), loginuid: int | None = None
-) -> list[Row]:
+) -> list[CallRow]:
     load, found, cases = budget.load, [], _cases(result, rules)
     if unknown := set(result.distinct("method")) - set(KINDS):
         raise Incomplete(f"it has the unknown method {min(unknown)!r}")
@@ -138,23 +153,25 @@ def rows(
                     )
                 a_call = None if added is None else added / load.total
                 share = None if added is None else 100 * added / total
-                found.append(Row(method, case, step.name, a_call, share, not lookups <= set(each)))
+                found.append(
+                    CallRow(method, case, step.name, a_call, share, not lookups <= set(each))
+                )
     if not found:
         raise Incomplete("it has the cost of no call under these rules")
     return found
 
 
-def percent(value: float) -> str:
-    """At least two digits that count."""
-    digits = next((n for n in (1, 2, 3) if abs(value) >= 10 ** (1 - n)), 4) if value else 0
-    return f"{value:.{digits}f}%"
+def _label(step: str) -> str:
+    return f"{step} (now)" if step == BASELINE else step
 
 
 def _mix_table(load: Load) -> Table:
     grid = []
-    for kind, calls in prices.kinds(load).items():
-        names = [*list(calls)[:_NAMES_SHOWN], *(["..."] if len(calls) > _NAMES_SHOWN else [])]
-        grid.append([kind, ", ".join(names), percent(100 * sum(calls.values()) / load.total)])
+    for kind, counts in prices.kinds(load).items():
+        names = list(counts)
+        if len(names) > _NAMES_SHOWN:
+            names[_NAMES_SHOWN:] = ["..."]
+        grid.append([kind, ", ".join(names), percent(100 * sum(counts.values()) / load.total)])
     rate = f", {load.total / load.seconds:,.0f} a second" if load.seconds else ""
     unnamed = "Calls with no name are priced as getpid. Those that look up a path cost more."
     notes = [unnamed] if UNNAMED in load.calls else []
@@ -162,7 +179,7 @@ def _mix_table(load: Load) -> Table:
     return Table(f"{load.total:,.0f} syscalls{rate}", columns, grid, notes, text_columns=2)
 
 
-def tables(budget: Budget, result: Result, found: Sequence[Row]) -> list[Table]:
+def tables(budget: Budget, result: Result, found: Sequence[CallRow]) -> list[Table]:
     made = [_mix_table(budget.load)]
     for name in dict.fromkeys(row.method for row in found):
         method, grid = KINDS[name], []
@@ -172,8 +189,7 @@ def tables(budget: Budget, result: Result, found: Sequence[Row]) -> list[Table]:
             if row.added_per_call is not None and row.percent is not None:
                 bound = "at least " if row.lower_bound else ""
                 figures = [f"{row.added_per_call:,.0f}", bound + percent(row.percent)]
-            step = f"{row.step} (now)" if row.step == BASELINE else row.step
-            grid.append([row.rules, step, *figures])
+            grid.append([row.rules, _label(row.step), *figures])
         where = "" if method.exact else f", on {result.host['cpu']}"
         notes = [
             f"Modelled, as a share of {budget.amount(name)[1]}.",
@@ -186,3 +202,51 @@ def tables(budget: Budget, result: Result, found: Sequence[Row]) -> list[Table]:
         title = f"What audit takes on Linux {result.base} ({name})"
         made.append(Table(title, columns, grid, notes, text_columns=2))
     return made
+
+
+@dataclass(frozen=True)
+class EventRow:
+    step: str
+    added_per_event: float
+    percent: float
+
+
+def events_cost(result: Result, step: str, kinds: Mapping[str, float]) -> float:
+    """Instructions for so many events of each kind, in the caller and with delivery."""
+    if missing := [kind for kind in kinds if not result.select(syscall=kind, quantity="delivery")]:
+        raise Error(f"the result has no {missing[0]}; take one from `bench --suite calls`")
+    return sum(calls.added(result, step, k, "call", "delivery") * n for k, n in kinds.items())
+
+
+def event_rows(budget: Budget, result: Result, rates: Mapping[str, float]) -> list[EventRow]:
+    """`rates` has the events a second of each kind."""
+    if not budget.load.seconds:
+        raise Error("events are counted a second, so the load needs a time too: give --seconds")
+    total, what = budget.amount(_COUNTED)
+    found = []
+    for step in result.steps:
+        added = events_cost(result, step.name, rates)
+        share = added * budget.load.seconds / total
+        if step.name == BASELINE and share > 1:
+            raise Error(
+                f"the events alone would take {share:.0%} of {what}; "
+                "if they came from several CPUs, give --cpus"
+            )
+        found.append(EventRow(step.name, added / sum(rates.values()), 100 * share))
+    return found
+
+
+def events_table(
+    budget: Budget, result: Result, rates: Mapping[str, float], found: Sequence[EventRow]
+) -> Table:
+    grid = [
+        [_label(row.step), f"{row.added_per_event:,.0f}", percent(row.percent)] for row in found
+    ]
+    priced = ", ".join(f"{rate:,.2f} as {kind}" for kind, rate in rates.items())
+    notes = [
+        f"Modelled, as a share of {budget.amount(_COUNTED)[1]}. Events a second: {priced}.",
+        "Counted in the caller, in kauditd and in a daemon that only receives. auditd's own work "
+        "comes on top, and is the same on every kernel.",
+    ]
+    title = f"What recorded events take on Linux {result.base}, besides the quiet calls"
+    return Table(title, ["kernel", "instructions an event", "CPU"], grid, notes)

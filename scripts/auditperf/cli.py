@@ -84,11 +84,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(number, signal.default_int_handler)
     try:
         command, args = _parse(arguments)
-        audit.choose(getattr(args, "audit", None), this_host=getattr(args, "this_host", False))
         if hasattr(command, "Request"):
             status: int = command.run(command.Request(**vars(args)).settled())
         else:
             _settle_base(args)
+            if vars(args).get("this_host") and not args.audit and (own := audit.of_this_host()):
+                args.audit = options.Unchosen(own)
             status = command.run(args)
     except (Error, OSError) as failure:
         ui.say(f"auditperf: error: {failure}")

@@ -33,7 +33,7 @@ def source(args: Arguments, *, refresh: bool = False) -> Source:
 
 def builder(args: Arguments, *, refresh: bool = False) -> Builder:
     hostcheck.require("build", *["guest"] * ("audit" in args), *["config"] * bool(args.config))
-    return Builder(source(args, refresh=refresh), args.cc, args.config)
+    return Builder(source(args, refresh=refresh), args.cc, args.config, vars(args).get("audit"))
 
 
 def kernel(args: Arguments, step: str, kind: str, *, refresh: bool = False) -> Kernel:
@@ -57,7 +57,7 @@ def out(args: Arguments, name: str) -> Path:
 
 def rules(path: Path, args: Arguments) -> RuleSet:
     """Read `path`, and warn of all that a host would misread and all that had to be guessed."""
-    found = host.read(path, audit.stated(), this_host=args.this_host)
+    found = host.read(path, audit.stated(args.audit), this_host=args.this_host)
     made = list(names.guesses(found))
     for guess in made:
         ui.warn(f"guessed: {guess.text}")

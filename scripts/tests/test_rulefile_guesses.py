@@ -5,12 +5,12 @@ import pwd
 import re
 import subprocess
 import sys
-from argparse import Namespace
 
 import pytest
 
-from auditperf import cli, given, rulefile
+from auditperf import cli, rulefile
 from auditperf.build import kconfig, kernel
+from auditperf.commands.options import GuestRequest
 from auditperf.core.errors import Error
 from auditperf.guest import audit, loader
 from auditperf.guest.job import Job
@@ -35,13 +35,13 @@ def write(tmp_path):
 
 
 def own(path):
-    return given.rules(path, Namespace(this_host=True))
+    return GuestRequest(this_host=True).read_rules(path)
 
 
 def test_guesses_are_named_with_their_opposite(write, capsys):
     paths = ["/data", "/var/www", "/etc/passwd", "/opt/x/", "/etc/x.d", "/srv/a", "/srv/a/b.conf"]
     path = write("".join(f"-w {path}\n" for path in paths))
-    rules = given.rules(path, Namespace(this_host=False))
+    rules = GuestRequest(this_host=False).read_rules(path)
     told = capsys.readouterr().err
     assert "guessed: a.rules:1-2 (/data, /var/www): the path is a file;" in told
     assert "guessed: a.rules:5 (/etc/x.d): the path is a directory;" in told
@@ -95,9 +95,20 @@ def test_this_host_finds_its_version(words, version, write, tmp_path, monkeypatc
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(host, "looked_up", stop)
-    monkeypatch.setattr(audit, "_chosen", None)
     assert cli.main(["explain", str(write("-w /a\n")), "--this-host", *words]) == 1
     assert f"read for {version}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("version", ["4.3", "4.20.1"])
+def test_a_newer_audit_in_sid_is_named_and_not_kept(version, tmp_path, monkeypatch):
+    monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
+    monkeypatch.setattr(audit.debian, "bundle", lambda *_: [])
+    monkeypatch.setattr(audit, "_version", lambda _: version)
+    with pytest.raises(Error, match=f"sid now has audit {version}, so --audit 4.2 cannot"):
+        audit._bundle.__wrapped__("4.2")
+    assert not (tmp_path / "bundles/audit-4.2").exists()
+    monkeypatch.setattr(audit, "_version", lambda _: "4.2.3")
+    assert audit._bundle.__wrapped__("4.2") == tmp_path / "bundles/audit-4.2"
 
 
 def test_an_old_listing_hides_the_sign_of_exe(write, configured):
@@ -167,12 +178,12 @@ def test_every_command_reads_rules_alike(command, write, tmp_path, capsys, monke
     ],
 )
 def test_lines_that_stop_the_measurement_are_named(write, capsys, line, verdict):
-    path, args = write(f"-w /etc/\n{line}\n"), Namespace(this_host=False)
+    path = write(f"-w /etc/\n{line}\n")
     if verdict == "refused":
         with pytest.raises(Error, match=f"a.rules:2: {re.escape(line)} (turns|drops)"):
-            given.measurable(path, args, [None, 1000])
+            GuestRequest().measurable_rules(path, [None, 1000])
     else:
-        given.measurable(path, args, [None, 1000])
+        GuestRequest().measurable_rules(path, [None, 1000])
         told = re.findall(r"warning: a.rules:2: .*?(may|forked)", capsys.readouterr().err)
         assert "".join(told) == verdict
 

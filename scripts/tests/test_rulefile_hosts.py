@@ -55,14 +55,16 @@ augenrules() {
 """
 
 
-@pytest.fixture(params=audit.SUITES)
-def release(request, monkeypatch):
-    monkeypatch.setattr(audit, "_chosen", request.param)
+# 4.2 comes from Debian sid, which changes by itself.
+@pytest.fixture(params=["4", "3.0", pytest.param("4.2", marks=pytest.mark.long)])
+def release(request):
     return request.param
 
 
-def boot(job):
-    stock = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
+def boot(release, job):
+    stock = kernel.build(
+        sources.get("5.10"), series.BASELINE, replace(kconfig.BENCH, audit=release)
+    )
     return Qemu("tcg").cached(stock, replace(job, timeout=1800))
 
 
@@ -76,12 +78,12 @@ def on_a_host(release, script, files):
         shutil.rmtree(directory / "work")
 
     real = cache.entry("bundles", f"augenrules-{release}", fill) / "augenrules"
-    tools = [audit.tool("auditctl"), *map(programs.find, ("dash", "ls", "sort", "mawk", "gawk"))]
+    tools = [programs.find(name) for name in ("dash", "ls", "sort", "mawk", "gawk")]
     files = {"/augenrules": real, "/bin/ls": programs.find("ls"), **files}
-    return boot(Job(AUGENRULES + script, files, tools))
+    return boot(release, Job(AUGENRULES + script, files, tools, audit_tools=["auditctl"]))
 
 
-def in_one_boot(jobs):
+def in_one_boot(release, jobs):
     """The outcome of each of the loader's jobs, by its seed."""
     script, files = "", {}
     for seed, job in jobs.items():
@@ -93,7 +95,7 @@ def in_one_boot(jobs):
                 [ ! -e /out/$file ] || mv /out/$file /out/{seed}/out || exit
             done
         """
-    out = boot(Job(script, files, job.programs)).out
+    out = boot(release, Job(script, files, job.programs, audit_tools=job.audit_tools)).out
     return {seed: Outcome(out / str(seed)) for seed in jobs}
 
 
@@ -143,7 +145,7 @@ def listing(text):
 
 @seeds(30)
 def test_the_reader_finds_what_augenrules_loads(release, seeds, tmp_path):
-    assert audit.version().split(".")[:2] == audit.stated().split(".")[:2]
+    assert audit.version(release).split(".")[:2] == audit.stated(release).split(".")[:2]
     made, read, errors = "mkdir -p /srv/a /srv/b /srv/c\n", {}, {}
     script = made
     for seed in seeds:
@@ -151,12 +153,16 @@ def test_the_reader_finds_what_augenrules_loads(release, seeds, tmp_path):
         script += f"augenrules /cases/{seed} {awk_of(seed)}; echo $? >/out/{seed}.status\n"
         script += f"auditctl -l >/out/{seed}\n"
         try:
-            read[seed] = reader.read(path, reader.Tools(audit.stated(), awk_of(seed) == "mawk"))
+            read[seed] = reader.read(
+                path, reader.Tools(audit.stated(release), awk_of(seed) == "mawk")
+            )
         except Error as failure:
             assert "no audit rule" in str(failure)
             errors[seed] = str(failure)
     real = on_a_host(release, script, {"/cases": tmp_path})
-    ours = in_one_boot({n: loader.equip(Job(made + loader.LOAD), r) for n, r in read.items()})
+    ours = in_one_boot(
+        release, {n: loader.equip(Job(made + loader.LOAD), r) for n, r in read.items()}
+    )
 
     excused = []
     for seed in seeds:
@@ -232,11 +238,15 @@ def test_a_rewrite_gives_the_same_records(release, seeds, tmp_path, monkeypatch)
             there.setattr(os, "lstat", moved(lstat))
             there.setattr(os, "stat", moved(stat))
             try:
-                rules = reader.read(path, reader.Tools(audit.stated(), awk_of(seed) == "mawk"))
+                rules = reader.read(
+                    path, reader.Tools(audit.stated(release), awk_of(seed) == "mawk")
+                )
                 read[seed] = rules, host.looked_up(rules)
             except Error as failure:
                 assert "no audit rule" in str(failure)
-    loads = in_one_boot({seed: loader.inspection_job(rules) for seed, (_, rules) in read.items()})
+    loads = in_one_boot(
+        release, {seed: loader.inspection_job(rules) for seed, (_, rules) in read.items()}
+    )
 
     script, changed = RECORD, {}
     for seed, (unknown, rules) in read.items():

@@ -114,10 +114,10 @@ def test_a_damaged_boot_is_made_again(damage, tmp_path, monkeypatch):
             return outcome
 
     monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
-    monkeypatch.setattr("auditperf.guest.machine.guest_files", lambda job: {})
+    monkeypatch.setattr("auditperf.guest.machine.guest_files", lambda *_: {})
     monkeypatch.setattr(cases, "MACHINE", Guest())
     monkeypatch.setattr(cases, "batch_job", lambda kernel, batch: None)
-    arguments = SimpleNamespace(id="kernel"), [Case("one", ())] * 2
+    arguments = SimpleNamespace(id="kernel", profile=kconfig.VERIFY), [Case("one", ())] * 2
     transcript = cases.run(*arguments, keep=True).path / "out/transcript"
     transcript.unlink()
     if damage is not None:

@@ -234,6 +234,8 @@ class Builder:
     source: Source
     compiler: str = "gcc"
     config: Path | None = None
+    audit: str | None = None
+    """As in Profile."""
     shares: bool = False
     """Whether the guest is to mount this machine's /usr."""
 
@@ -243,7 +245,7 @@ class Builder:
         # Only that needs 9p, which does not compile in EL 9's tree.
         if self.source.from_user and not self.shares:
             kind = replace(kind, settings=f"{kind.settings}\n# CONFIG_9P_FS is not set")
-        return replace(kind, compiler=self.compiler, user_config=config)
+        return replace(kind, compiler=self.compiler, user_config=config, audit=self.audit)
 
     def build(self, step: Step, kind: Profile) -> Kernel:
         return build(self.source, step, self.profile(kind))

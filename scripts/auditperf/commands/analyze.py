@@ -93,7 +93,8 @@ def _collect(args: argparse.Namespace) -> Path:
         collect.inputs(builder, chosen.steps, rules) + "+production" * (args.profile != "bench"),
         [given.command(["analyze"], args, recorded) + models],
         profile.describe(rules),
-        hostcheck.describe() | ({} if isinstance(rules, int) else {"audit": audit.version()}),
+        hostcheck.describe()
+        | ({} if isinstance(rules, int) else {"audit": audit.version(args.audit)}),
         caches,
         chosen.describe(),
         list(chosen.notes),

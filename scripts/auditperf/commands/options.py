@@ -184,11 +184,18 @@ class GuestRequest(BuildRequest):
     )
 
     def builder(self, *needs: str, refresh: bool = False) -> Builder:
-        return super().builder("guest", *needs, refresh=refresh)
+        builder = super().builder("guest", *needs, refresh=refresh)
+        return dataclasses.replace(builder, audit=self.audit)
+
+    def settled(self) -> Self:
+        request = super().settled()
+        if self.this_host and not self.audit and (release := audit.of_this_host()):
+            return dataclasses.replace(request, audit=Unchosen(release))
+        return request
 
     def read_rules(self, path: Path) -> RuleSet:
         """Read `path`, and warn of all that a host would misread and all that was guessed."""
-        found = host.read(path, audit.stated(), this_host=self.this_host)
+        found = host.read(path, audit.stated(self.audit), this_host=self.this_host)
         made = list(names.guesses(found))
         for guess in made:
             ui.warn(f"guessed: {guess.text}")

@@ -1,4 +1,7 @@
-"""The audit tools of a guest. Their version decides what a rule file becomes in the kernel."""
+"""The audit tools of a guest. Their version decides what a rule file becomes in the kernel.
+
+A release is one of CHOICES, or None for the default.
+"""
 
 import os
 import re
@@ -16,24 +19,20 @@ SUITES = {"4": "trixie", "3.0": "bookworm", "4.2": "sid"}
 CHOICES = (*SUITES, HOST)
 # What the names stand for when rules are read, which is before anything is downloaded.
 _VERSIONS = {"4": "4.0.2", "3.0": "3.0.9", "4.2": "4.2.1"}
-_chosen: str | None = None
 
 
-def choose(name: str | None, *, this_host: bool = False) -> None:
-    """For every guest of this command. None is the default, or for `this_host` its own."""
-    global _chosen
-    _chosen = name
-    if this_host and not name:
-        if found := _installed():
-            ui.say(f"using this machine's auditctl, version {found}")
-            _chosen = HOST
-        else:
-            ui.warn("this machine has no auditctl that tells its version; name one with --audit")
+def of_this_host() -> str | None:
+    """The release for rules that are this machine's own."""
+    if not (found := _installed()):
+        ui.warn("this machine has no auditctl that tells its version; name one with --audit")
+        return None
+    ui.say(f"using this machine's auditctl, version {found}")
+    return HOST
 
 
-def stated() -> str | None:
+def stated(release: str | None) -> str | None:
     """The version that the rules are meant for, if the user has said."""
-    return _installed() if _chosen == HOST else _VERSIONS.get(_chosen or "")
+    return _installed() if release == HOST else _VERSIONS.get(release or "")
 
 
 def _installed() -> str | None:
@@ -55,14 +54,14 @@ def default() -> str:
     return HOST
 
 
-def tool(name: str) -> Path:
-    release = _chosen or default()
+def tool(name: str, release: str | None) -> Path:
+    release = release or default()
     return programs.find(name, "auditd") if release == HOST else _bundle(release) / name
 
 
-def version() -> str:
+def version(release: str | None) -> str:
     """Unlike auditctl, ausearch says so without asking the kernel anything."""
-    return (_chosen == HOST and _installed()) or _version(tool("ausearch"))
+    return (release == HOST and _installed()) or _version(tool("ausearch", release))
 
 
 @memoize
@@ -79,5 +78,12 @@ def _bundle(release: str) -> Path:
         with ui.progress(f"unpacking audit {release} for the guest"):
             for program in debian.bundle("auditd", [SUITES[release]], "**/*bin/au*", directory):
                 programs.relocate(program)
+        # sid moves on by itself. Raising here keeps the wrong version out of the cache.
+        found = _version(directory / "ausearch")
+        if not f"{found}.".startswith(f"{release}."):
+            raise Error(
+                f"Debian {SUITES[release]} now has audit {found}, so --audit {release} cannot be "
+                f"fetched; use another version, or --audit host on a machine with audit {release}"
+            )
 
     return cache.entry("bundles", f"audit-{release}", fill)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from auditperf.core import proc
-from auditperf.guest import programs
+from auditperf.guest import audit, programs
 
 _DIRECTORIES = ("dev", "etc", "out", "proc", "root", "run", "sys", "tmp", "usr/bin", "var/log")
 
@@ -30,6 +30,8 @@ class Job:
     timeout: float = 300
     check: bool = True
     """Whether a non-zero exit status is an error. A kernel splat always is."""
+    audit_tools: Sequence[str] = ()
+    """Such as auditctl, also for the PATH. The kernel's profile says of which release."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Outcome:
         return (self.out / name).read_text(errors="replace")
 
 
-def guest_files(job: Job) -> dict[str, Path | bytes]:
+def guest_files(job: Job, release: str | None) -> dict[str, Path | bytes]:
     """Every file that `job` brings into the guest."""
     busybox = programs.find("busybox")
     files: dict[str, Path | bytes] = {
@@ -61,18 +63,19 @@ def guest_files(job: Job) -> dict[str, Path | bytes]:
         "/etc/group": b"root:x:0:\n",
         **programs.libraries(busybox),
     }
-    for program in job.programs:
+    for program in (*(audit.tool(name, release) for name in job.audit_tools), *job.programs):
         files[f"/usr/local/bin/{program.name}"] = program
         files.update(programs.libraries(program))
     return files | dict(job.files)
 
 
-def write_initramfs(archive: Path, job: Job, machine_script: str) -> None:
+def write_initramfs(archive: Path, job: Job, release: str | None, machine_script: str) -> None:
     with tempfile.TemporaryDirectory() as directory:
         root = Path(directory)
         for name in _DIRECTORIES:
             (root / name).mkdir(parents=True)
-        for name, content in (guest_files(job) | {"/machine.sh": machine_script.encode()}).items():
+        files = guest_files(job, release) | {"/machine.sh": machine_script.encode()}
+        for name, content in files.items():
             target = root / name.lstrip("/")
             target.parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, bytes):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from auditperf.core import ui
 from auditperf.core.errors import Error
-from auditperf.guest import audit, programs, selftest
+from auditperf.guest import programs, selftest
 from auditperf.guest.job import Job, Outcome
 from auditperf.rulefile import names
 from auditperf.rulefile.in_kernel import CLASSES, Field, LoadedRules, Rule
@@ -65,11 +65,9 @@ def equip(job: Job, rules: RuleSet) -> Job:
         "/rulefile/audit.rules": _HEADER + loadable.content,
         **{f"/rulefile/{n}": text.encode(errors="surrogateescape") for n, text in texts.items()},
     }
-    tools = [
-        audit.tool("auditctl"),
-        programs.compile_c("with_syslog", [_HERE / "with_syslog.c"]),
-    ]
-    return replace(job, files=files | dict(job.files), programs=[*tools, *job.programs])
+    helpers = [programs.compile_c("with_syslog", [_HERE / "with_syslog.c"]), *job.programs]
+    tools = ["auditctl", *job.audit_tools]
+    return replace(job, files=files | dict(job.files), programs=helpers, audit_tools=tools)
 
 
 def _own(rules: RuleSet) -> list[Line]:
@@ -174,10 +172,10 @@ def program(name: str, unit: str) -> Path:
 def inspection_job(rules: RuleSet, first: Job | None = None) -> Job:
     """For inspected(). The script of `first` must load the rules."""
     first = first or Job(LOAD, timeout=1200)
-    tools = [*first.programs, program("list_rules", "rules.c"), audit.tool("ausyscall")]
+    tools = [*first.programs, program("list_rules", "rules.c")]
     files = {**first.files, "/classes": _ASK_CLASSES.encode()}
     whole = replace(first, script=first.script + _INSPECT, files=files, programs=tools)
-    return equip(whole, rules)
+    return equip(replace(whole, audit_tools=["ausyscall", *first.audit_tools]), rules)
 
 
 def _rule(line: Line, listed: str, guessed: Mapping[tuple[str, str], int]) -> Rule:

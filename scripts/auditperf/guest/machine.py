@@ -45,12 +45,12 @@ class Machine(ABC):
     def collect(self, directory: Path) -> None:  # noqa: B027
         """Bring the guest's /out into ./out, once it has stopped."""
 
-    def prepare(self, job: Job) -> Path:
+    def prepare(self, kernel: Kernel, job: Job) -> Path:
         """A new directory under runs/ with ./initrd and ./out."""
         hostcheck.require("guest")
         directory = Path(tempfile.mkdtemp(dir=cache.area("runs"), prefix="guest-"))
         (directory / "out").mkdir()
-        write_initramfs(directory / "initrd", job, self.script(directory))
+        write_initramfs(directory / "initrd", job, kernel.profile.audit, self.script(directory))
         return directory
 
     @contextmanager
@@ -59,7 +59,7 @@ class Machine(ABC):
     ) -> Iterator[tuple["subprocess.Popen[bytes]", Outcome]]:
         """A running guest, for judge() afterwards. The job has the socket `line` as LINE_FD."""
         options, shell = ([], "") if line is None else self.line(line)
-        directory = self.prepare(replace(job, script=shell + job.script))
+        directory = self.prepare(kernel, replace(job, script=shell + job.script))
         command, passed = self.command(kernel, job) + options, [] if line is None else [line]
         try:
             with (
@@ -79,7 +79,8 @@ class Machine(ABC):
 
     def key(self, kernel: Kernel, job: Job) -> str:
         """All that a boot depends on."""
-        files = (name + _fingerprint(content) for name, content in guest_files(job).items())
+        contents = guest_files(job, kernel.profile.audit)
+        files = (name + _fingerprint(content) for name, content in contents.items())
         return cache.digest(kernel.id, self.version(), *self.command(kernel, job), *files)
 
     def cached(self, kernel: Kernel, job: Job, repeat: str = "") -> Outcome:

@@ -13,7 +13,7 @@ from pathlib import Path
 from auditperf.build.kernel import Kernel
 from auditperf.core import proc
 from auditperf.core.errors import Error
-from auditperf.guest import audit, loader, selftest, share
+from auditperf.guest import loader, selftest, share
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.machine import judge
 from auditperf.guest.qemu import Qemu, port
@@ -127,9 +127,10 @@ def job(
         files["/policy"] = selftest.selinux_policy()
         # Without this file, libselinux tells `id -Z` and the like that SELinux is off.
         files["/etc/selinux/config"] = b"SELINUX=enforcing\n"
-    tools = [audit.tool(name) for name in _PROGRAMS]
     script = f"chmod +x {_TOOLS}/bin/service\nexec sh {_TOOLS}/connect.sh </dev/null\n"
-    plain = Job(script, files, tools, cmdline=("audit=1", "audit_backlog_limit=8192"))
+    plain = Job(
+        script, files, audit_tools=_PROGRAMS, cmdline=("audit=1", "audit_backlog_limit=8192")
+    )
     return replace(loader.equip(plain, rules) if rules else plain, check=False)
 
 
@@ -175,7 +176,7 @@ def _follow(guest: "subprocess.Popen[bytes]", out: Path, timeout: float) -> bool
 
 
 def run_attached(machine: Qemu, kernel: Kernel, job: Job, *, interactive: bool) -> Outcome:
-    outcome = Outcome(machine.prepare(job))
+    outcome = Outcome(machine.prepare(kernel, job))
     start = _on_terminal if interactive else _in_background
     command = machine.command(kernel, job)
     try:

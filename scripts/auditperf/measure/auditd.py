@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from auditperf.guest import audit
 from auditperf.guest.job import Job
 from auditperf.measure.workload import DIRECTORY
 
@@ -26,5 +25,5 @@ def equip(job: Job) -> Job:
     return replace(
         job,
         files={"/etc/audit/auditd.conf": DIRECTORY / "auditd.conf", **job.files},
-        programs=[*job.programs, *map(audit.tool, ("auditd", "auditctl"))],
+        audit_tools=[*job.audit_tools, "auditd", "auditctl"],
     )

@@ -32,7 +32,7 @@ def _figures(found: Profile) -> Iterator[tuple[bool, str, int]]:
 
 def measure(choices: suites.Choices, setting: Setting, *, sharing: bool = True) -> Result:
     setting = replace(setting)
-    setting.host |= {"qemu": qemu.version(), "audit": audit.version()}
+    setting.host |= {"qemu": qemu.version(), "audit": audit.version(setting.builder.audit)}
     production = setting.profile == kconfig.PRODUCTION
     names = choices.syscalls or [
         n for n, call in CALLS.items() if production or not call.production

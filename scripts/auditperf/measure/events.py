@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from auditperf.core.errors import Error
-from auditperf.guest import audit
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.machine import LINE_FD
 from auditperf.measure.methods import UML
@@ -31,7 +30,7 @@ cp /runs /out; dmesg >/out/log
 
 def _job(workload: Workload, step: str) -> Job:
     script = _PREPARE + _RULE * (step != NO_CONTEXT) + _TIMING
-    job = Job(script, programs=[audit.tool("auditctl")], cmdline=UML.cmdline, memory_mb=192)
+    job = Job(script, audit_tools=["auditctl"], cmdline=UML.cmdline, memory_mb=192)
     # With no daemon the first records go to the kernel's log, which read() looks at.
     unlimited = "echo 1000 >/proc/sys/kernel/printk_ratelimit_burst\n"
     job = workload.for_step(job, step)

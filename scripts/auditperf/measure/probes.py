@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from auditperf.guest import audit, loader, places, selftest
+from auditperf.guest import loader, places, selftest
 from auditperf.guest.job import Job, Outcome
 from auditperf.measure.methods import Method
 from auditperf.rulefile import RuleSet
@@ -61,7 +61,7 @@ class Boot:
     rules: RuleSet | None = None
 
     def job(self, method: Method) -> Job:
-        script, tools = "", {selftest.program()}
+        script, tools, audit_tools = "", {selftest.program()}, []
         live = self.rules is not None
         for index, probe in enumerate(self.probes):
             if live and probe.rules is not None:
@@ -69,12 +69,13 @@ class Boot:
             size = len(self.rules.lines) if self.rules and live else probe.rules or 0
             script += _shell(probe, f"/out/{index}", method.arguments(size))
             if probe.extra or probe.kind in _MORE_RULES:
-                tools.add(audit.tool("auditctl"))
+                audit_tools = ["auditctl"]
             if probe.kind in _HELPERS:
                 tools.add(helper(_HELPERS[probe.kind]))
         job = Job(
             f"set -e\n{MAKE_FILE}{SPARE_HARNESS if self.rules else ''}{script}",
             programs=sorted(tools, key=lambda tool: tool.name),
+            audit_tools=audit_tools,
             cmdline=method.cmdline,
             memory_mb=method.memory_mb,
             timeout=TIMEOUT,

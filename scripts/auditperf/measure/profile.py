@@ -11,7 +11,7 @@ from pathlib import Path
 from auditperf.build.kernel import Kernel
 from auditperf.core import proc
 from auditperf.core.errors import Error
-from auditperf.guest import audit, loader, places, programs, selftest
+from auditperf.guest import loader, places, programs, selftest
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.machine import Machine
 from auditperf.measure import plugin, rounds
@@ -157,7 +157,7 @@ def job(
             run = (
                 f"auditctl -b 8192 -a always,exit {fields}\n{run}auditctl -d always,exit {fields}\n"
             )
-            made = replace(made, programs=[*made.programs, audit.tool("auditctl")])
+            made = replace(made, audit_tools=["auditctl"])
         script += run
     bare = "".join(f"({login}exec {probe} {command(call, path)})\n" for call in chosen)
     return under(rules, replace(made, script=made.script + bare, cpus=cpus), script)

@@ -48,8 +48,8 @@ class Setting:
         """Each boot's round, its place in `entrants`, and its outcome."""
         if emulator := method.machine.version():
             self.host["qemu"] = emulator
-        if any(program.name == "auditctl" for e in entrants for program in e.job.programs):
-            self.host["audit"] = audit.version()
+        if any(entrant.job.audit_tools for entrant in entrants):
+            self.host["audit"] = audit.version(self.builder.audit)
         if method.exact:
             for index, entrant in enumerate(entrants):
                 yield 0, index, rounds.count(what, method, entrant, fresh=self.fresh)

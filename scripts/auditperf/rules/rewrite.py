@@ -36,7 +36,7 @@ def rewrite(
         return [left, _suggestions_table(before, mix), Table("Nothing to change", [], [], notes)]
     origin = (
         f"Rewritten by auditperf from {rules.name}, and compared with it on stock Linux "
-        f"{result.linux} with auditctl {audit.version()}."
+        f"{result.linux} with auditctl {audit.version(counter.setting.builder.audit)}."
     )
     files = narrowing.render(rules, changes, origin)
     after = counter.each_line(narrowing.reread(rules, files, out.resolve().name))

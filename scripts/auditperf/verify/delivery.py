@@ -9,7 +9,7 @@ from pathlib import Path
 
 from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
-from auditperf.guest import audit, selftest
+from auditperf.guest import selftest
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
 from auditperf.measure import auditd
@@ -110,7 +110,7 @@ def _through_auditd(kernel: Kernel) -> dict[str, list[str]]:
     script += f"ausearch --input {auditd.LOG} --key calls --raw >/log || exit\n"
     script += "".join(f"echo case {tool}; {tool} --input /log || exit\n" for tool in _READERS)
     job = auditd.equip(_job(script))
-    job = replace(job, programs=[*job.programs, *map(audit.tool, ("ausearch", "aureport"))])
+    job = replace(job, audit_tools=[*job.audit_tools, "ausearch", "aureport"])
     return parse(_WHEN.sub("T", _MACHINE.cached(kernel, job).read()))
 
 

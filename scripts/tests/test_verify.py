@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from auditperf import cli
-from auditperf.build import kernel
+from auditperf.build import kconfig, kernel
 from auditperf.core.errors import Error
 from auditperf.guest.job import Outcome
 from auditperf.guest.machine import Machine

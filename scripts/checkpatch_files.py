@@ -7,6 +7,6 @@ from auditperf.source import sources
 from auditperf.trees import patchcheck
 
 tree = sources.get(sources.bases()[-1]).path
-findings = (patchcheck.checkpatch_file(tree, Path(name).resolve()) for name in sys.argv[1:])
-problems = [line for finding in findings for line in finding.problems]
+paths = (Path(name).resolve() for name in sys.argv[1:])
+problems = [line for path in paths for line in patchcheck.complaints(tree, path, "--file")]
 sys.exit("\n".join(problems) or 0)

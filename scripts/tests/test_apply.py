@@ -348,7 +348,7 @@ def test_an_unknown_record_is_refused(plain, patches, capsys):
     assert auditperf("apply", plain, "--series", patches) == 0
     (plain / ".auditperf/1/record.json").write_text(json.dumps({"format": 2}))
     assert auditperf("apply", plain, "--undo") == 1
-    assert "has format 2" in capsys.readouterr().err
+    assert "is in format 2" in capsys.readouterr().err
 
 
 def test_a_build_of_the_users_tree_lists_a_loose_hunk_once(plain, patches, capsys):

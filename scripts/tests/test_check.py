@@ -1,8 +1,9 @@
 import pytest
 
+from auditperf.core import hostcheck
 from auditperf.core.errors import Error
 from auditperf.source import series, sources
-from auditperf.trees import checking, compiling, editing, patchcheck, portability
+from auditperf.trees import checking, compiling, editing, patchcheck
 from auditperf.trees.git import Repository
 from tiny_kernel import auditperf, make_series, make_tree, substitute
 
@@ -100,7 +101,7 @@ def test_tuning_is_clean():
 @pytest.mark.long
 @pytest.mark.parametrize("base", sources.bases())
 def test_index_is_clean_and_portable(base):
-    if base == "7.3" and portability.newest_clang() < "clang-17":
+    if base == "7.3" and hostcheck.newest("clang")[1] < "clang-17":
         pytest.skip("7.3 needs clang-17 or later")
     sparse = ["--no-sparse"] * (base == "7.3")  # few distributions have one that reads 7.3
     assert auditperf("check", "--base", base, "--series", "index", "--portability", *sparse) == 0

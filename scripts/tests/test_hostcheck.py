@@ -90,7 +90,7 @@ def test_clang_must_be_new_enough_for_every_base(bare, monkeypatch, plain, other
         (bare / "clang").write_text(f"#!/bin/sh\necho Debian clang version {plain}.0.6\n")
     hostcheck.install("portability")
     assert ("clang-19" in calls[-1]) == (newest is None)
-    assert newest in (None, portability.newest_clang())
+    assert newest in (None, hostcheck.newest("clang")[1])
     with pytest.raises(Error) as failure:
         hostcheck.require("portability")
     assert ("clang 17 or later" in str(failure.value)) == (newest is None)

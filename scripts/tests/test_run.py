@@ -92,7 +92,7 @@ def test_no_command_opens_a_shell(options):
         (["./missing"], "no such program"),
         (["--dir", "missing", "true"], "no such directory"),
         (["."], "no executable file"),
-        (["--out", ".", "true"], "in the way"),
+        (["--out", ".", "true"], "name a new or empty directory"),
         (["--profile", "bench", "--selinux", "true"], "no SELinux"),
         (["--login", "-1", "true"], "needs a uid"),
         (["--login", "4294967295", "true"], "needs a uid"),

@@ -98,9 +98,10 @@ class Workspace:
         command += toolchain_variables(self.profile.compiler, self.obj, signs=signs)
         log = cache.area("logs") / f"build-{self.path.name}-{cache.digest(self.label)}.log"
         what = f"building {self.label}"
+        cross = "aarch64-linux-gnu-" if self.profile.arch == "arm64" else ""
+        env = REPRODUCIBLE | {"CROSS_COMPILE": cross}
         # The modes of files in a package must not depend on who builds it.
-        command += arguments
-        return proc.logged(what, command, log, cwd=self.src, env=REPRODUCIBLE, umask=0o022)
+        return proc.logged(what, [*command, *arguments], log, cwd=self.src, env=env, umask=0o022)
 
 
 @memoize
@@ -215,13 +216,15 @@ def build(source: Source, step: Step, profile: Profile) -> Kernel:
     def fill(kept: Path) -> None:
         with workspace(source, step, profile) as space, ui.progress(f"building {space.label}"):
             config = kconfig.options((space.obj / ".config").read_text())
-            modular = config.get("CONFIG_AUDIT_BENCHMARK") == "m"
-            # A distribution's config has thousands of modules, and no guest loads them.
-            modules = "kernel/audit_benchmark.ko" if profile.user_config else "modules"
-            space.make(Path(profile.image).name, *[modules] * modular)
+            targets, products = [Path(profile.image).name], ["vmlinux", "System.map"]
+            if config.get("CONFIG_AUDIT_BENCHMARK") == "m":
+                # A distribution's config has thousands of modules, and no guest loads them.
+                targets.append("kernel/audit_benchmark.ko" if profile.user_config else "modules")
+                products.append("kernel/audit_benchmark.ko")
+            space.make(*targets)
             shutil.copy(space.obj / profile.image, kept / "image")
             shutil.copy(space.obj / ".config", kept / "config")
-            for name in ("vmlinux", "System.map", *(["kernel/audit_benchmark.ko"] * modular)):
+            for name in products:
                 shutil.copy(space.obj / name, kept)
 
     return Kernel(source, step, profile, cache.entry("kernels", key, fill))

@@ -3,10 +3,10 @@
 The warnings are those of W=1 and sparse, on the objects that each patch touches.
 """
 
-import argparse
 from collections.abc import Iterator
 
-from auditperf import given, options
+from auditperf.commands import options
+from auditperf.commands.options import option
 from auditperf.core import hostcheck
 from auditperf.core.errors import Error
 from auditperf.source import series
@@ -14,47 +14,43 @@ from auditperf.trees import checking, patchcheck, portability
 from auditperf.trees.findings import Finding
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_base(parser)
-    parser.add_argument("--series", required=True, help="a series of the base, or a directory")
-    depth = parser.add_mutually_exclusive_group()
-    depth.add_argument("--quick", action="store_true", help="compile nothing")
-    depth.add_argument(
-        "--portability",
-        action="store_true",
+class Request(options.SourceRequest):
+    series: str = option(required=True, help="a series of the base, or a directory")
+    quick: bool = option(False, exclusive="depth", help="compile nothing")
+    portability: bool = option(
+        False,
+        exclusive="depth",
         help="also compile with CONFIG_AUDITSYSCALL=n, with clang, and for i386 and arm64",
     )
-    parser.add_argument("--sparse", default="sparse", metavar="PATH", help="the sparse to use")
-    parser.add_argument(
-        "--no-sparse", dest="sparse", action="store_const", const=None, help="leave sparse out"
-    )
-    parser.add_argument("--clang", metavar="PATH", help="the clang to use (default: the newest)")
+    sparse: str = option("sparse", metavar="PATH", help="the sparse to use")
+    no_sparse: bool = option(False, help="leave sparse out")
+    clang: str | None = option(metavar="PATH", help="the clang to use (default: the newest)")
 
 
-def _findings(args: argparse.Namespace) -> Iterator[Finding]:
-    chosen = series.load(args.base, args.series)
-    source = given.source(args)
-    has_clang = args.portability and (args.clang or portability.has_clang_for(source.path))
-    hostcheck.require(
-        "git",
-        *["check"] * (args.sparse == "sparse" and not args.quick),
-        *["portability"] * args.portability,
-        have=["clang"] if has_clang else [],
-    )
+def _findings(request: Request) -> Iterator[Finding]:
+    chosen = series.load(request.base, request.series)
+    source = request.kernel_source()
+    sparse = None if request.no_sparse else request.sparse
+    needs, has_clang = ["git"], False
+    if sparse == "sparse" and not request.quick:
+        needs.append("check")
+    if request.portability:
+        needs.append("portability")
+        has_clang = bool(request.clang) or portability.has_clang_for(source.path)
+    hostcheck.require(*needs, have=["clang"] if has_clang else [])
     yield (applying := patchcheck.applies(source.path, chosen))
     if applying.problems:
         return
     yield from checking.style(source, chosen)
-    if not args.quick:
-        yield from checking.warnings(source, chosen, args.sparse)
-    if args.portability:
-        clang = args.clang or portability.newest_clang()
-        yield from portability.check(source, chosen.steps[-1], clang)
+    if not request.quick:
+        yield from checking.warnings(source, chosen, sparse)
+    if request.portability:
+        yield from portability.check(source, chosen.steps[-1], request.clang)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(request: Request) -> int:
     failed = []
-    for finding in _findings(args):
+    for finding in _findings(request):
         print(finding, flush=True)
         failed.append(bool(finding.problems))
     if any(failed):

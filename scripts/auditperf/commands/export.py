@@ -3,10 +3,10 @@
 It sends nothing and signs nothing.
 """
 
-import argparse
 from pathlib import Path
 
-from auditperf import options
+from auditperf.commands import options
+from auditperf.commands.options import option
 from auditperf.core import data, hostcheck, ui
 from auditperf.core.errors import Error
 from auditperf.source import plan, series, sources
@@ -14,67 +14,62 @@ from auditperf.source.series import Patch
 from auditperf.trees import additions, directories, exporting, git, patchcheck
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("directory", type=Path, help="where to write; new or empty")
-    parser.add_argument("--series", required=True, help="a series of the base, or a directory")
-    parser.add_argument(
-        "--base", choices=sources.bases(), help="default: the best fit for --source, or the newest"
+class Request(options.Request):
+    directory: Path = option(positional=True, type=Path, help="where to write; new or empty")
+    series: str = option(required=True, help="a series of the base, or a directory")
+    base: str | None = option(
+        choices=sources.bases(), help="default: the best fit for --source, or the newest"
     )
-    parser.add_argument(
-        "--source",
+    source: Path | None = option(
         type=Path,
         metavar="PATH",
         help="write against this tarball or tree; a git tree gives the letter its base-commit",
     )
-    parser.add_argument("--author", metavar="'NAME <ADDRESS>'", help="who the mails are from")
-    parser.add_argument("-v", "--reroll", type=options.positive, metavar="N", help="mark as vN")
-    parser.add_argument(
-        "--optional", action="store_true", help="include the patch that the series marks optional"
-    )
-    selftests = parser.add_mutually_exclusive_group()
-    selftests.add_argument("--no-selftests", action="store_true", help="leave the kselftests out")
-    selftests.add_argument(
-        "--selftest",
+    author: str | None = option(metavar="'NAME <ADDRESS>'", help="who the mails are from")
+    reroll: int | None = option(short="-v", type=options.positive, metavar="N", help="mark as vN")
+    optional: bool = option(False, help="include the patch that the series marks optional")
+    no_selftests: bool = option(False, exclusive="selftests", help="leave the kselftests out")
+    selftest: str | None = option(
+        exclusive="selftests",
         choices=additions.SELFTESTS,
         help="include only this kselftest; audit is the getpid benchmark",
     )
-    parser.add_argument("--module", action="store_true", help="include the benchmark module")
-    parser.add_argument(
-        "--results",
+    module: bool = option(False, help="include the benchmark module")
+    results: Path | None = option(
         type=Path,
         metavar="DIRECTORY",
         help="take the figures from this output of `auditperf bench` (default: the project's)",
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(request: Request) -> int:
     hostcheck.require("git")
-    directories.require_new(args.directory)
-    author = args.author and exporting.check_author(args.author)
-    if args.results and not args.results.is_dir():
-        raise Error(f"{args.results}: no such directory")
-    base = args.base or (None if args.source else sources.bases()[-1])
-    if args.source and args.source.is_dir():
-        tree = args.source.resolve()
+    directories.require_new(request.directory)
+    author = request.author and exporting.check_author(request.author)
+    if request.results and not request.results.is_dir():
+        raise Error(f"{request.results}: no such directory")
+    base = request.base or (None if request.source else sources.bases()[-1])
+    if request.source and request.source.is_dir():
+        tree = request.source.resolve()
     else:
-        tree = sources.get(base or sources.bases()[-1], args.source).path
+        tree = sources.get(base or sources.bases()[-1], request.source).path
     if git.is_tree(tree):
         git.require_clean(tree)
-    selftests = [args.selftest] if args.selftest else list(additions.SELFTESTS)
+    selftests = [request.selftest] if request.selftest else list(additions.SELFTESTS)
     planned = additions.extend(
         tree,
-        plan.best(tree, args.series, base, optional=args.optional),
-        selftests=[] if args.no_selftests else selftests,
-        benchmark=args.module,
+        plan.best(tree, request.series, base, optional=request.optional),
+        selftests=[] if request.no_selftests else selftests,
+        benchmark=request.module,
     )
     cover, *patches = exporting.export(
         tree,
         planned,
-        series.step(planned.base, args.series, optional=args.optional),
-        args.directory.resolve(),
-        results=args.results or data.RESULTS,
+        series.step(planned.base, request.series, optional=request.optional),
+        request.directory.resolve(),
+        results=request.results or data.RESULTS,
         author=author,
-        version=args.reroll,
+        version=request.reroll,
     )
     if exporting.NO_FIGURES in cover.read_text("utf-8"):
         ui.warn("no stored result is current; `auditperf bench --out DIR`, then --results DIR")

@@ -53,7 +53,7 @@ class Request:
         headings: dict[str | None, Any] = {None: parser}
         for field in dataclasses.fields(cls):  # type: ignore[arg-type]
             keywords = dict(field.metadata)
-            names = [f"--{field.name.replace('_', '-')}"]
+            names = [f"--{field.name.rstrip('_').replace('_', '-')}"]
             if keywords.pop("positional", False):
                 names = [field.name]
             if "short" in keywords:

@@ -3,61 +3,57 @@
 Each has its own version, such as 5.10.223-auditperf-tuning-2. Nothing is installed.
 """
 
-import argparse
 from pathlib import Path
 
-from auditperf import given, options
 from auditperf.build import kconfig, kernel
-from auditperf.build.kernel import Builder
-from auditperf.core import cache, hostcheck
+from auditperf.commands import options
+from auditperf.commands.options import option
+from auditperf.core import cache
 from auditperf.core.errors import Error
 from auditperf.source import series
 from auditperf.trees import packaging
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_build(parser)
-    which = parser.add_mutually_exclusive_group(required=True)
-    which.add_argument("--series", help="the baseline and every step of this series")
-    which.add_argument("--step", action="append", help="baseline, SERIES or SERIES/N; repeatable")
-    parser.add_argument("--format", action="append", choices=packaging.FORMATS, required=True)
-    parser.add_argument("--module", action="store_true", help="enable the benchmark module")
-    parser.add_argument(
-        "--profile",
+class Request(options.BuildRequest):
+    series: str | None = option(exclusive="what", help="the baseline and every step of this series")
+    step: list[str] | None = option(
+        exclusive="what", action="append", help="baseline, SERIES or SERIES/N; repeatable"
+    )
+    format: list[str] = option(action="append", choices=packaging.FORMATS, required=True)
+    module: bool = option(False, help="enable the benchmark module")
+    profile: str | None = option(
         choices=[name for name, kind in kconfig.PROFILES.items() if kind.arch != "um"],
         help="package a guest's kernel, which has no drivers for a real machine",
     )
-    parser.add_argument(
-        "--output",
-        type=Path,
-        default=Path("packages"),
-        metavar="DIRECTORY",
-        help="(default: %(default)s)",
+    output: Path = option(
+        Path("packages"), type=Path, metavar="DIRECTORY", help="(default: %(default)s)"
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    if not (args.config or args.profile):
-        raise Error("a real machine needs its own drivers: give --config /boot/config-$(uname -r)")
-    if args.series:
-        steps = [series.BASELINE, *series.load(args.base, args.series).steps]
+def run(request: Request) -> int:
+    if request.series:
+        steps = [series.BASELINE, *series.load(request.base, request.series).steps]
+    elif request.step:
+        steps = [series.step(request.base, name) for name in request.step]
     else:
-        steps = [series.step(args.base, name) for name in args.step]
+        raise Error("give --series or --step")
     if len({packaging.local_version(step) for step in steps}) != len(steps):
         raise Error("two of the steps would have the same version; rename or drop one")
-    hostcheck.require("build", *args.format, *["config"] * bool(args.config))
-    source = given.source(args)
+    if not (request.config or request.profile):
+        raise Error("a real machine needs its own drivers: give --config /boot/config-$(uname -r)")
+    builder = request.builder(*request.format)
     for step in steps:  # meet a conflict now, not after the baseline's build
-        kernel.overlay(source, step)
-    if args.profile:
-        profile = Builder(source, args.cc, args.config).profile(kconfig.PROFILES[args.profile])
+        kernel.overlay(builder.source, step)
+    if request.profile:
+        profile = builder.profile(kconfig.PROFILES[request.profile])
     else:
-        profile = packaging.host_profile(args.config, args.cc, module=args.module)
-    args.output.mkdir(parents=True, exist_ok=True)
+        assert request.config
+        profile = packaging.host_profile(request.config, request.cc, module=request.module)
+    request.output.mkdir(parents=True, exist_ok=True)
     for step in steps:
-        for kind in dict.fromkeys(args.format):
-            built = packaging.build(source, step, profile, kind)
+        for kind in dict.fromkeys(request.format):
+            built = packaging.build(builder.source, step, profile, kind)
             for path in built.files:
-                cache.write(args.output / path.name, path.read_bytes())
-                print(f"{built.release}  {args.output / path.name}", flush=True)
+                cache.write(request.output / path.name, path.read_bytes())
+                print(f"{built.release}  {request.output / path.name}", flush=True)
     return 0

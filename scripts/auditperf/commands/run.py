@@ -4,66 +4,72 @@ The guest has this machine's /usr, read-only, and a running auditd. Put -- befor
 that has options.
 """
 
-import argparse
 import math
 import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from auditperf import given, options
 from auditperf.build import kconfig
+from auditperf.commands import options
+from auditperf.commands.options import option, positive
 from auditperf.core.errors import Error
 from auditperf.guest import loader, session
 from auditperf.guest.qemu import Qemu
 from auditperf.source import series
+from auditperf.trees import directories
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_guest(parser)
-    add = parser.add_argument
-    add("command", nargs="*", help="a command, or a directory whose executables are the tests")
-    options.add_step(parser)
-    options.add_profile(parser, "verify", ("verify", "stress", *options.MEASURED))
-    add("--dir", type=Path, help="copy this directory into the guest and start there")
-    add("--rules", type=Path, metavar="FILE", help="first load this file or rules.d")
-    add("--selinux", action="store_true", help="first load the scenarios' SELinux policy")
-    add("--login", type=int, metavar="UID", help="give the command this login uid and a terminal")
-    add("--bash", action="store_true", help="make /bin/sh bash, as on Fedora")
-    add("--out", type=Path, metavar="DIR", help="keep audit.log and the guest's /out here")
-    add("--cpus", type=options.positive, default=1, metavar="N")
-    add("--memory", type=options.positive, default=1024, metavar="MB")
-    add("--timeout", type=options.positive, metavar="SECONDS", help="(default: none)")
-    add("--kvm", action="store_true", help="use KVM instead of emulating")
+class Request(options.GuestRequest):
+    command: list[str] = option(
+        positional=True, nargs="*", help="a command, or a directory whose executables are the tests"
+    )
+    step: str = options.step_option()
+    profile: str = options.profile_option("verify", ("verify", "stress", "bench", "production"))
+    dir: Path | None = option(type=Path, help="copy this directory into the guest and start there")
+    rules: Path | None = option(type=Path, metavar="FILE", help="first load this file or rules.d")
+    selinux: bool = option(False, help="first load the scenarios' SELinux policy")
+    login: int | None = option(
+        type=int, metavar="UID", help="give the command this login uid and a terminal"
+    )
+    bash: bool = option(False, help="make /bin/sh bash, as on Fedora")
+    out: Path | None = option(
+        type=Path, metavar="DIR", help="keep audit.log and the guest's /out here"
+    )
+    cpus: int = option(1, type=positive, metavar="N")
+    memory: int = option(1024, type=positive, metavar="MB")
+    timeout: int | None = option(type=positive, metavar="SECONDS", help="(default: none)")
+    kvm: bool = option(False, help="use KVM instead of emulating")
 
 
-def run(args: argparse.Namespace) -> int:
-    if args.profile == "bench" and (args.selinux or args.cpus > 1):
+def run(request: Request) -> int:
+    if request.profile == "bench" and (request.selinux or request.cpus > 1):
         raise Error("the bench profile has one CPU and no SELinux; use --profile verify")
-    if args.login is not None and not 0 <= args.login < options.UNSET_UID:
+    if request.login is not None and not 0 <= request.login < options.UNSET_UID:
         raise Error(f"--login needs a uid from 0 to {options.UNSET_UID - 1}")
-    if args.out and args.out.exists() and (args.out.is_file() or any(args.out.iterdir())):
-        raise Error(f"{args.out} is in the way; --out needs a new or empty directory")
-    step = series.step(args.base, args.step)
-    rules = given.rules(args.rules, args) if args.rules else None
-    wanted = session.command_for(args.command, args.dir)
+    if request.out:
+        directories.require_new(request.out)
+    step = series.step(request.base, request.step)
+    rules = request.read_rules(request.rules) if request.rules else None
+    wanted = session.command_for(request.command, request.dir)
     if wanted.interactive and not sys.stdin.isatty():
         wanted = replace(wanted, script=sys.stdin.buffer.read().decode(errors="surrogateescape"))
-    if args.out:
-        args.out.mkdir(parents=True, exist_ok=True)
+    if request.out:
+        request.out.mkdir(parents=True, exist_ok=True)
 
-    built = replace(given.builder(args), shares=True).build(step, kconfig.PROFILES[args.profile])
+    built = replace(request.builder(), shares=True).build(step, kconfig.PROFILES[request.profile])
     job = session.job(
-        built, wanted, rules, enforcing=args.selinux, login=args.login, bash=args.bash
+        built, wanted, rules, enforcing=request.selinux, login=request.login, bash=request.bash
     )
-    job = replace(job, cpus=args.cpus, memory_mb=args.memory, timeout=args.timeout or math.inf)
-    machine = Qemu("kvm" if args.kvm else "tcg")
+    timeout = request.timeout or math.inf
+    job = replace(job, cpus=request.cpus, memory_mb=request.memory, timeout=timeout)
+    machine = Qemu("kvm" if request.kvm else "tcg")
     outcome = session.run_attached(machine, built, job, interactive=wanted.interactive)
 
     if rules:
         loader.loaded(rules, outcome).warn()
     status = outcome.status
-    if args.out:
-        shutil.copytree(outcome.out, args.out, symlinks=True, dirs_exist_ok=True)
+    if request.out:
+        shutil.copytree(outcome.out, request.out, symlinks=True, dirs_exist_ok=True)
     shutil.rmtree(outcome.path)
     return status

@@ -3,25 +3,24 @@
 The text of the cover letter and the comments of the series file are kept.
 """
 
-import argparse
 from pathlib import Path
 
+from auditperf.commands import options
+from auditperf.commands.options import option
 from auditperf.core import hostcheck
 from auditperf.trees import editing
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("directory", type=Path, help="the tree")
-    parser.add_argument(
-        "--to", type=Path, metavar="DIRECTORY", help="save there, now and later, instead"
+class Request(options.Request):
+    directory: Path = option(positional=True, type=Path, help="the tree")
+    to: Path | None = option(
+        type=Path, metavar="DIRECTORY", help="save there, now and later, instead"
     )
-    parser.add_argument(
-        "--force", action="store_true", help="replace patches that have changed since `edit`"
-    )
+    force: bool = option(False, help="replace patches that have changed since `edit`")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(request: Request) -> int:
     hostcheck.require("git")
-    target = args.to and args.to.resolve()
-    print(f"saved {editing.save(args.directory.resolve(), target, force=args.force)}")
+    target = request.to.resolve() if request.to else None
+    print(f"saved {editing.save(request.directory.resolve(), target, force=request.force)}")
     return 0

@@ -3,33 +3,33 @@
 It never installs auditd: the guest's copy is unpacked into the cache.
 """
 
-import argparse
-
+from auditperf.commands import options
+from auditperf.commands.options import option
 from auditperf.core import hostcheck
 
 _ALWAYS = ("build", "guest", "patch", "git")
+_OPTIONAL = {name: use for name, use in hostcheck.GROUPS.items() if name not in _ALWAYS}
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--install", action="store_true", help="with apt, and sudo unless root")
-    parser.add_argument("--dev", action="store_true", help="also what tests and linters need")
-    optional = {name: use for name, use in hostcheck.GROUPS.items() if name not in _ALWAYS}
-    parser.add_argument(
-        "--with",
-        dest="groups",
+class Request(options.Request):
+    install: bool = option(False, help="with apt, and sudo unless root")
+    dev: bool = option(False, help="also what tests and linters need")
+    with_: list[str] | None = option(
+        dest="with_",
         action="append",
-        default=[],
-        choices=[*optional, "all"],
+        choices=[*_OPTIONAL, "all"],
         metavar="GROUP",
-        help="also: " + ", ".join(f"{name} ({use})" for name, use in optional.items()) + ", all",
+        help="also: " + ", ".join(f"{name} ({use})" for name, use in _OPTIONAL.items()) + ", all",
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    groups = [*_ALWAYS, *args.groups, *["dev", "check", "analyze"] * args.dev]
+def run(request: Request) -> int:
+    groups = [*_ALWAYS, *(request.with_ or ())]
+    if request.dev:
+        groups += ["dev", "check", "analyze"]
     if "all" in groups:
         groups = list(hostcheck.GROUPS)
-    if args.install:
+    if request.install:
         hostcheck.install(*groups)
     hostcheck.require(*groups)
     return 0

@@ -119,6 +119,12 @@ def entry(
     return path
 
 
+def lines(kind: str, key: str, file: str, make: Callable[[], Sequence[str]]) -> list[str]:
+    """What `make` returns, kept as the one file of an entry."""
+    kept = entry(kind, key, lambda new: write(new / file, os.fsencode("\n".join(make()))))
+    return os.fsdecode((kept / file).read_bytes()).splitlines()
+
+
 def write(path: Path, content: str | bytes) -> None:
     """Replace `path` in one step. This also parts it from any hard link."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -41,6 +41,10 @@ def decode(
         raise Error(f"{origin} is damaged, or does not hold {what}: {failure}") from None
 
 
+def encode(record: msgspec.Struct, version: int = 1) -> str:
+    return json.dumps({"format": version, **msgspec.structs.asdict(record)}, indent=1) + "\n"
+
+
 def require(condition: object, otherwise: str) -> None:
     if not condition:
         raise Incomplete(otherwise)

@@ -52,7 +52,6 @@ _OUTPUT = {"stdout": 2, "stderr": 3}
 _USR = 4
 # With signal=off, Ctrl-C goes to the guest's shell.
 _TERMINAL = ("-chardev", "stdio,id=user,signal=off", "-serial", "chardev:user")
-_NO_TERMINAL = ("-serial", "null")
 _POLL_SECONDS = 0.1
 
 
@@ -135,30 +134,26 @@ def job(
 
 
 @contextmanager
-def _on_terminal(
-    command: list[str], directory: Path, share: int
+def _started(
+    command: list[str], directory: Path, usr: int, interactive: bool
 ) -> Iterator["subprocess.Popen[bytes]"]:
+    if not interactive:
+        with (
+            (directory / "console.log").open("wb") as log,
+            proc.spawn([*command, "-serial", "null"], log, cwd=directory, pass_fds=[usr]) as guest,
+        ):
+            yield guest
+        return
     command[command.index("stdio")] = "file:console.log"
     with (
         proc.tether() as tie,
-        subprocess.Popen([*command, *_TERMINAL], cwd=directory, pass_fds=[share]) as guest,
+        subprocess.Popen([*command, *_TERMINAL], cwd=directory, pass_fds=[usr]) as guest,
     ):
         try:
             tie(guest.pid)
             yield guest
         finally:
             guest.terminate()
-
-
-@contextmanager
-def _in_background(
-    command: list[str], directory: Path, share: int
-) -> Iterator["subprocess.Popen[bytes]"]:
-    with (
-        (directory / "console.log").open("wb") as log,
-        proc.spawn([*command, *_NO_TERMINAL], log, cwd=directory, pass_fds=[share]) as guest,
-    ):
-        yield guest
 
 
 def _follow(guest: "subprocess.Popen[bytes]", out: Path, timeout: float) -> bool:
@@ -177,7 +172,6 @@ def _follow(guest: "subprocess.Popen[bytes]", out: Path, timeout: float) -> bool
 
 def run_attached(machine: Qemu, kernel: Kernel, job: Job, *, interactive: bool) -> Outcome:
     outcome = Outcome(machine.prepare(kernel, job))
-    start = _on_terminal if interactive else _in_background
     command = machine.command(kernel, job)
     try:
         for name, number in _OUTPUT.items():
@@ -185,7 +179,7 @@ def run_attached(machine: Qemu, kernel: Kernel, job: Job, *, interactive: bool) 
             command += port(number, f"file,path={name}")
         with share.serving(Path("/usr")) as usr:
             command += port(_USR, f"socket,fd={usr.fileno()}")
-            with start(command, outcome.path, usr.fileno()) as guest:
+            with _started(command, outcome.path, usr.fileno(), interactive) as guest:
                 finished = _follow(guest, outcome.path, job.timeout)
     finally:
         (outcome.path / "initrd").unlink()

@@ -30,7 +30,8 @@ _STOP_SECONDS = 30
 def _asks(line: socket.socket, *, after_turn: bool = True) -> bool:
     """Whether the guest asks for a turn. If not, it has finished, or judge() will say why."""
     try:
-        line.sendall(b"." * after_turn)
+        if after_turn:
+            line.sendall(b".")
         return bool(line.recv(1))
     except OSError:
         return False
@@ -52,7 +53,8 @@ def together(machine: Machine, boots: Sequence[tuple[Kernel, Job]], seed: int) -
             ours.settimeout(min(job.timeout, STALL_SECONDS))
             guests[index] = stack.enter_context(machine.started(copy, job, theirs.fileno()))
             theirs.close()
-            waiting += [ours] * _asks(ours, after_turn=False)
+            if _asks(ours, after_turn=False):
+                waiting.append(ours)
         while waiting:
             waiting = list(filter(_asks, shuffler.sample(waiting, len(waiting))))
         hung = {index: not ends(guest, _STOP_SECONDS) for index, (guest, _) in guests.items()}

@@ -155,10 +155,8 @@ def _sites(files: Files, form: Form, mode: Mode) -> _Sites:
                 continue
             site.splices.append(answer)
             if answer.looseness and not site.remarks:
-                where = f" in {scope}" * scope.isidentifier()
-                site.remarks.append(
-                    Note(name, line, f"hunk {hunk.number} has other context{where}")
-                )
+                where = f" in {scope}" if scope.isidentifier() else ""
+                site.remarks = [Note(name, line, f"hunk {hunk.number} has other context{where}")]
     return sites
 
 
@@ -200,7 +198,7 @@ def fit(files: Files, forms: Sequence[Form], mode: Mode) -> Fit:
 
 def _mixed(files: Files, forms: Sequence[Form], placed: Sequence[_Sites], first: int) -> Fit:
     sites = dict(placed[first])
-    borrowed = [f"in the form for {forms[first].base}"] * bool(first)
+    borrowed = [f"in the form for {forms[first].base}"] if first else []
 
     def functions(of: _Sites, name: str) -> set[str]:
         return {scope for file, scope in of if file == name and scope}

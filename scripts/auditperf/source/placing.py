@@ -68,9 +68,8 @@ def place(hunk: Hunk, text: str, mode: Mode) -> Sequence[Splice | Misfit]:
             for at, edit in zip(starts, hunk.edits, strict=True)
         ]
     if mode.exact:
-        return [_first_other_line(hunk, lines) if mode.explain else Misfit(None, "")] * len(
-            hunk.edits
-        )
+        misfit = _first_other_line(hunk, lines) if mode.explain else Misfit(None, "")
+        return [misfit for _ in hunk.edits]
     answers: list[Splice | Misfit] = []
     for edit in hunk.edits:
         try:
@@ -86,7 +85,9 @@ def _text(lines: Sequence[Line]) -> str:
 
 def _quote(line: str) -> str:
     line = " ".join(line.encode(errors="replace").decode().split())
-    return f"`{line[:_QUOTED]}{'...' * (len(line) > _QUOTED)}`" if line else "a blank line"
+    if len(line) > _QUOTED:
+        line = f"{line[:_QUOTED]}..."
+    return f"`{line}`" if line else "a blank line"
 
 
 def _verbatim(hunk: Hunk, lines: list[str]) -> int | None:

@@ -147,12 +147,8 @@ def concerned(tree: Path, checks: tuple[Writers | Bits, ...]) -> list[str]:
     """The files of `tree` that any of `checks` has to read. A tree in the cache never changes."""
     if tree.parent != cache.area("trees"):
         return _search(tree, checks)
-
-    def fill(kept: Path) -> None:
-        (kept / "files").write_bytes(hunks.encode("\n".join(_search(tree, checks))))
-
-    entry = cache.entry("sites", cache.digest(tree.name, repr(checks)), fill)
-    return hunks.decode((entry / "files").read_bytes()).splitlines()
+    key = cache.digest(tree.name, repr(checks))
+    return cache.lines("sites", key, "files", lambda: _search(tree, checks))
 
 
 def _search(tree: Path, checks: tuple[Writers | Bits, ...]) -> list[str]:

@@ -9,12 +9,13 @@ from typing import Annotated
 
 import msgspec
 
-from auditperf.core import cache
+from auditperf.core import cache, decoding
 from auditperf.core.errors import Error
 from auditperf.source import plan
 from auditperf.source.fitting import Files
 from auditperf.source.plan import Change, Plan, Status
-from auditperf.trees import git, state, writing
+from auditperf.source.series import StepName
+from auditperf.trees import git, writing
 
 _RECORD = "record.json"
 _UNFINISHED = "unfinished"
@@ -57,10 +58,10 @@ def _entries(tree: Path) -> list[Path]:
 
 
 def _read(tree: Path, entry: Path) -> _Commits | _Copies:
+    path = entry / _RECORD
+    kind: type[_Commits | _Copies] = _Commits if git.is_tree(tree) else _Copies
     try:
-        if git.is_tree(tree):
-            return state.read(entry / _RECORD, _Commits)
-        return state.read(entry / _RECORD, _Copies)
+        return decoding.decode(path.read_bytes(), kind, path, "the record of an apply")
     except Error as failure:
         raise Error(f"{failure.cause}; to give up undoing that apply, remove {entry}") from None
 
@@ -79,16 +80,27 @@ def _in_force(tree: Path, entry: Path) -> bool:
     return git.head_contains(tree, record.after)
 
 
-def applied(tree: Path) -> list[str]:
-    return [_read(tree, entry).name for entry in _entries(tree) if _in_force(tree, entry)]
-
-
 def require_finished(tree: Path) -> None:
     if any((entry / _UNFINISHED).exists() for entry in _entries(tree)):
         raise Error(f"an earlier apply or undo in {tree} was cut short; --undo takes it back")
 
 
+def _refusal(tree: Path, planned: Plan) -> str:
+    statuses = [change.status for change in planned.changes]
+    fitting = statuses.index(Status.CONFLICTS)
+    lines = [f"{statuses.count(Status.CONFLICTS)} of {len(statuses)} conflict; nothing was changed"]
+    if earlier := [_read(tree, each).name for each in _entries(tree) if _in_force(tree, each)]:
+        lines.append(f"The tree already has {', '.join(earlier)}; --undo takes back the last.")
+    # Only patches keep their files when they conflict, and only patches make a step.
+    if planned.changes[fitting].files and Status.APPLIES in statuses[:fitting]:
+        step = StepName(StepName.parse(planned.name).series, fitting)
+        lines.append(f"--base {planned.base} --series {step} takes those before.")
+    return "\n".join(lines)
+
+
 def require_ready(tree: Path, planned: Plan) -> None:
+    if planned.having(Status.CONFLICTS):
+        raise Error(_refusal(tree, planned))
     if tree.is_relative_to(cache.root().resolve()):
         raise Error(f"{tree} is in auditperf's cache; `auditperf edit` makes a tree to change")
     if git.is_tree(tree):
@@ -152,7 +164,7 @@ def _commit(tree: Path, planned: Plan, entry: Path) -> None:
         git.run(tree, "read-tree", before, env=env)
         for change in planned.having(Status.APPLIES):
             after = _make_commit(tree, change, after, Path(directory) / "blob", env)
-    state.write(entry / _RECORD, _Commits(planned.name, before, after))
+    cache.write(entry / _RECORD, decoding.encode(_Commits(planned.name, before, after)))
     _move(tree, after, planned.files, f"apply {planned.name}")
 
 
@@ -245,7 +257,8 @@ def _overwrite(tree: Path, planned: Plan, entry: Path) -> None:
     parents = {str(parent) for name in files for parent in Path(name).parents}
     before = _digests({name: plan.read(tree, name) for name in files})
     directories = sorted((name for name in parents if not (tree / name).exists()), reverse=True)
-    state.write(entry / _RECORD, _Copies(planned.name, before, _digests(files), directories))
+    record = _Copies(planned.name, before, _digests(files), directories)
+    cache.write(entry / _RECORD, decoding.encode(record))
     writing.write(tree, files)
 
 

@@ -22,7 +22,7 @@ def style(source: Source, chosen: Series) -> Iterator[Finding]:
     for step in chosen.steps:
         yield patchcheck.checkpatch(source.path, step.patches[-1], step.name)
     for path in sorted((data.SELFTESTS / "benchmark").glob("*.c")):
-        yield patchcheck.checkpatch_file(source.path, path)
+        yield Finding("checkpatch", path.name, patchcheck.complaints(source.path, path, "--file"))
 
 
 def warnings(source: Source, chosen: Series, sparse: str | None) -> Iterator[Finding]:

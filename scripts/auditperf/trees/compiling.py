@@ -8,7 +8,6 @@ from pathlib import Path
 
 from auditperf.build import kconfig, kernel
 from auditperf.build.kconfig import Profile
-from auditperf.build.kernel import changed_files
 from auditperf.core import cache, proc, ui
 from auditperf.core.errors import Error
 from auditperf.source import hunks, plan, series
@@ -42,30 +41,26 @@ class Compilation:
         key = cache.digest(
             *(self.source.id, self.profile.arch, self.profile.wanted(), *self.flags, *self.tools),
             *(kernel.compiler_version(self.profile.compiler), *only),
-            *changed_files(self.source, step),
+            *kernel.changed_files(self.source, step),
         )
+        return cache.lines("warnings", key, "warnings", lambda: self._compile(step, only))
 
-        def fill(kept: Path) -> None:
-            with (
-                kernel.workspace(self.source, step, self.profile) as space,
-                ui.progress(f"compiling the audit files of {space.label}"),
-            ):
-                (kept / "warnings").write_text("\n".join(self._compile(space, only)), "utf-8")
-
-        return (cache.entry("warnings", key, fill) / "warnings").read_text("utf-8").splitlines()
-
-    def _compile(self, space: kernel.Workspace, only: Sequence[str]) -> list[str]:
-        enabled = _audit_objects(space)
-        objects = [name for name in only or enabled if _source(space, name).exists()]
-        if not objects:
-            return []
-        for name in objects:  # an object that is up to date prints no warning
-            (space.obj / name).unlink(missing_ok=True)
-        output = space.make("--output-sync", *self.flags, *objects)
-        output = re.sub(rf"{re.escape(str(space.src))}/|\.\./src/", "", output)
-        lines = [line for line in output.splitlines() if _DIAGNOSTIC.search(line)]
-        # A header's warning comes once for each file that includes it.
-        return sorted(set(lines)) + ([] if only else _unresolved(space, objects))
+    def _compile(self, step: Step, only: Sequence[str]) -> list[str]:
+        with (
+            kernel.workspace(self.source, step, self.profile) as space,
+            ui.progress(f"compiling the audit files of {space.label}"),
+        ):
+            wanted = only or _audit_objects(space)
+            objects = [name for name in wanted if _source(space, name).exists()]
+            if not objects:
+                return []
+            for name in objects:  # an object that is up to date prints no warning
+                (space.obj / name).unlink(missing_ok=True)
+            output = space.make("--output-sync", *self.flags, *objects)
+            output = re.sub(rf"{re.escape(str(space.src))}/|\.\./src/", "", output)
+            lines = [line for line in output.splitlines() if _DIAGNOSTIC.search(line)]
+            # A header's warning comes once for each file that includes it.
+            return sorted(set(lines)) + ([] if only else _unresolved(space, objects))
 
     def added(self, step: Step, only: Sequence[str] = ()) -> list[str]:
         """The warnings of `step` that the baseline does not have, or why it does not compile."""

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import msgspec
 
-from auditperf.core import cache, data, proc, ui
+from auditperf.core import cache, data, decoding, proc, ui
 from auditperf.core.errors import Error
 from auditperf.source import plan, series
 from auditperf.source.series import COVER, Patch, Series
 from auditperf.source.sources import Source
-from auditperf.trees import directories, git, state
+from auditperf.trees import directories, git
 from auditperf.trees.cover import PLACEHOLDER, Cover
 from auditperf.trees.git import BASE_TAG, Repository
 
@@ -55,7 +55,7 @@ def edit(source: Source, chosen: Series, tree: Path, *, sparse: bool, port: bool
         _remember(new, source.path, chosen.path)
         try:
             if chosen.patches:
-                repository.am(chosen.patches, *["--reject"] * port)
+                repository.am(chosen.patches, reject=port)
         except Error as failure:
             if not port:
                 raise
@@ -72,7 +72,8 @@ def _fingerprint(directory: Path) -> str:
 
 
 def _remember(tree: Path, source: Path, directory: Path) -> None:
-    state.write(tree / _STATE, _Origin(str(source), str(directory), _fingerprint(directory)))
+    origin = _Origin(str(source), str(directory), _fingerprint(directory))
+    cache.write(tree / _STATE, decoding.encode(origin))
 
 
 def _require_savable(repository: Repository) -> None:
@@ -109,7 +110,7 @@ def save(tree: Path, target: Path | None = None, *, force: bool = False) -> Path
     """Write the commits of `tree` over the series that it came from, or to `target`."""
     if not (tree / _STATE).is_file():
         raise Error(f"{tree} was not made by `auditperf edit`")
-    known = state.read(tree / _STATE, _Origin)
+    known = decoding.decode((tree / _STATE).read_bytes(), _Origin, tree / _STATE, "an origin")
     origin, source = Path(known.series), Path(known.source)
     target = target or origin
     repository = Repository(tree)

@@ -65,7 +65,7 @@ def require_clean(tree: Path) -> None:
         raise Error(f"{tree} is in the middle of a rebase, merge or git am; finish that first")
     status = run(tree, "status", "--porcelain", "-uno", env={"GIT_OPTIONAL_LOCKS": "0"})
     if changed := [line[3:] for line in status.splitlines()]:
-        listed = ", ".join(changed[:5]) + ", ..." * (len(changed) > 5)
+        listed = ", ".join(changed if len(changed) <= 5 else [*changed[:5], "..."])
         raise Error(f"{tree} has changes that are not committed: {listed}")
 
 
@@ -122,14 +122,13 @@ class Repository:
         arguments = map(in_utf8, (*options, "-m", message))
         self.git("commit", "-q", "--allow-empty", "--cleanup=whitespace", *arguments)
 
-    def am(self, patches: Iterable[Patch], *options: str) -> None:
+    def am(self, patches: Iterable[Patch], *, reject: bool = False) -> None:
+        options = ["--reject"] if reject else []
         try:
             self.git("am", "-q", "--keep-non-patch", *options, *(patch.path for patch in patches))
         except Error as failure:
             stopped = self.path / ".git/rebase-apply/next"
-            number = (
-                f"patch {stopped.read_text('utf-8').strip()}" if stopped.exists() else "the series"
-            )
+            number = f"patch {stopped.read_text().strip()}" if stopped.exists() else "the series"
             raise Error(f"git am refused {number}: {failure.cause.partition(': ')[2]}") from None
 
     def format(self, into: Path, *options: str, sender: str | None = None) -> list[Path]:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from auditperf.build import kconfig, kernel
 from auditperf.build.kconfig import Profile
-from auditperf.build.kernel import changed_files
 from auditperf.core import cache, ui
 from auditperf.core.errors import Error
 from auditperf.source.series import Step
@@ -48,7 +47,7 @@ def build(source: Source, step: Step, profile: Profile, kind: str) -> Built:
     key = cache.digest(
         *(source.id, kind, suffix, kconfig.merge(profile.start(), profile.wanted())),
         kernel.compiler_version(profile.compiler),
-        *changed_files(source, step),
+        *kernel.changed_files(source, step),
     )
 
     def fill(kept: Path) -> None:

@@ -44,7 +44,7 @@ def applies(tree: Path, chosen: Series) -> Finding:
 def checkpatch(tree: Path, patch: Patch, subject: str) -> Finding:
     """Two of its questions are not about the patch alone. Where the tree answers them, say so."""
     problems, answers = [], []
-    for line in _complaints(tree, patch.path):
+    for line in complaints(tree, patch.path):
         name = re.search(r":CAMELCASE:.*<(\w+)>", line)
         if name and re.search(
             rb"\b%b\b" % name[1].encode(), b"".join(plan.read(tree, h) or b"" for h in _HEADERS)
@@ -57,26 +57,20 @@ def checkpatch(tree: Path, patch: Patch, subject: str) -> Finding:
     return Finding("checkpatch", subject, problems, "; ".join(answers))
 
 
-def checkpatch_file(tree: Path, path: Path) -> Finding:
-    return Finding("checkpatch", path.name, _complaints(tree, path, "--file"))
-
-
 def _maintained(tree: Path, names: Sequence[str]) -> bool:
     maintainers = (plan.read(tree, "MAINTAINERS") or b"").decode(errors="replace")
-    patterns = set(re.findall(r"^F:\s*(\S+)", maintainers, re.M)) - {"*", "*/"}
+    listed = set(re.findall(r"^F:\s*(\S+)", maintainers, re.M)) - {"*", "*/"}
+    patterns = [f"{name}*" if name.endswith("/") else name for name in listed]
     new = [name for name in names if not (tree / name).exists()]
-    return bool(new) and all(
-        any(fnmatchcase(name, pattern + "*" * pattern.endswith("/")) for pattern in patterns)
-        for name in new
-    )
+    return bool(new) and all(any(fnmatchcase(name, each) for each in patterns) for name in new)
 
 
-def _complaints(tree: Path, path: Path, *options: str) -> list[str]:
+def complaints(tree: Path, path: Path, *options: str) -> list[str]:
     script = tree / _SCRIPT
     if not script.is_file():
         raise Error(f"{tree} has no {_SCRIPT}")
 
-    def fill(kept: Path) -> None:
+    def run() -> list[str]:
         command: proc.Command = [
             *("perl", str(script), "--strict", "--no-signoff", "--terse", "--show-types"),
             *("--no-summary", "--color=never", f"--root={tree}", *options, str(path)),
@@ -88,7 +82,7 @@ def _complaints(tree: Path, path: Path, *options: str) -> list[str]:
         lines = re.findall(r"^.*(?:ERROR|WARNING|CHECK):\w+:.*", text, re.M)
         if child.returncode and not lines:
             raise Error(f"checkpatch failed on {path}: {proc.cause(text)}")
-        (kept / "complaints").write_text("\n".join(lines).replace(f"{path.parent}/", ""), "utf-8")
+        return [line.replace(f"{path.parent}/", "") for line in lines]
 
     key = cache.digest(script.read_bytes(), path.name, path.read_bytes(), *options)
-    return (cache.entry("checkpatch", key, fill) / "complaints").read_text("utf-8").splitlines()
+    return cache.lines("checkpatch", key, "complaints", run)

@@ -1,10 +1,8 @@
 """Compiles a series' audit objects where we build no kernel: other options, compilers and CPUs."""
 
 import difflib
-import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from auditperf.build.kconfig import Profile
@@ -17,12 +15,6 @@ from auditperf.trees.findings import Finding
 
 _COMMON = "CONFIG_MULTIUSER=y\nCONFIG_NET=y\nCONFIG_AUDIT=y\nCONFIG_SMP=y\n"
 _SYSCALLS = "CONFIG_AUDITSYSCALL=y\n"
-_ARM64 = "aarch64-linux-gnu-"
-
-
-def newest_clang() -> str:
-    """Debian's plain `clang` can be too old for a new kernel while a clang-N is not."""
-    return hostcheck.newest("clang")[1]
 
 
 def has_clang_for(tree: Path) -> bool:
@@ -44,17 +36,9 @@ def _without_syscall_audit(source: Source) -> Patch:
     return Patch(path)
 
 
-@contextmanager
-def _cross_compile(prefix: str) -> Iterator[None]:
-    before = os.environ.get("CROSS_COMPILE", "")
-    os.environ["CROSS_COMPILE"] = prefix
-    try:
-        yield
-    finally:
-        os.environ["CROSS_COMPILE"] = before
-
-
-def check(source: Source, step: Step, clang: str) -> Iterator[Finding]:
+def check(source: Source, step: Step, clang: str | None) -> Iterator[Finding]:
+    # Debian's plain `clang` can be too old for a new kernel while a clang-N is not.
+    clang = clang or hostcheck.newest("clang")[1]
     native, off = f"{_COMMON}CONFIG_64BIT=y\n", "# CONFIG_AUDITSYSCALL is not set\n"
     cases = {
         "AUDITSYSCALL=n": Profile("nosyscall", (), settings=native + off),
@@ -65,9 +49,8 @@ def check(source: Source, step: Step, clang: str) -> Iterator[Finding]:
     for name, profile in cases.items():
         first = (_without_syscall_audit(source),) if off in profile.settings else ()
         compilation = Compilation(source, profile, baseline=Step("baseline", first))
-        with _cross_compile(_ARM64 if profile.arch == "arm64" else ""):
-            try:
-                problems = compilation.added(Step(step.name, (*first, *step.patches)))
-            except Error as failure:
-                problems = str(failure).splitlines()
+        try:
+            problems = compilation.added(Step(step.name, (*first, *step.patches)))
+        except Error as failure:
+            problems = str(failure).splitlines()
         yield Finding(name, step.name, problems)

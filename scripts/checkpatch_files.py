@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 from auditperf.source import sources
-from auditperf.trees import patchcheck
+from auditperf.trees import checking
 
 tree = sources.get(sources.bases()[-1]).path
 paths = (Path(name).resolve() for name in sys.argv[1:])
-problems = [line for path in paths for line in patchcheck.complaints(tree, path, "--file")]
+problems = [line for path in paths for line in checking.complaints(tree, path, "--file")]
 sys.exit("\n".join(problems) or 0)

@@ -10,7 +10,7 @@ import pytest
 from auditperf import cli
 from auditperf.core.errors import Error
 from auditperf.source import plan, series, sources
-from auditperf.trees import checking, editing, trial, writing
+from auditperf.trees import checking, compiling, editing, writing
 from auditperf.trees.compiling import Compilation
 from auditperf.trees.git import copy_files
 from tiny_kernel import auditperf, substitute, write
@@ -46,7 +46,7 @@ def test_each_series_applies_and_compiles_on_each_base(base, name):
 @pytest.mark.parametrize(("base", "name"), OURS)
 def test_the_trial_that_apply_makes_compiles_each_series_on_each_base(base, name):
     tree = sources.get(base).path
-    assert trial.compile_touched(tree, plan.best(tree, name).files).startswith("compiled ")
+    assert compiling.compile_touched(tree, plan.best(tree, name).files).startswith("compiled ")
 
 
 def usual(*bases):

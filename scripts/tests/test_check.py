@@ -3,7 +3,7 @@ import pytest
 from auditperf.core import hostcheck
 from auditperf.core.errors import Error
 from auditperf.source import series, sources
-from auditperf.trees import checking, compiling, editing, patchcheck
+from auditperf.trees import checking, compiling, editing
 from auditperf.trees.git import Repository
 from tiny_kernel import auditperf, make_series, make_tree, substitute
 
@@ -37,10 +37,10 @@ def test_a_header_affects_every_audit_object(tmp_path):
 def test_a_patch_that_git_am_refuses_fails(tmp_path):
     path = make_series(tmp_path / "s", {"kernel/fork.c": "int spoon;\n"})
     tree, chosen = make_tree(tmp_path / "linux"), series.load("5.10", str(path))
-    assert not patchcheck.applies(tree, chosen).problems
+    assert not checking.applies(tree, chosen).problems
     text = chosen.patches[0].path.read_text()
     chosen.patches[0].path.write_text(text[text.index("--- a/") :])
-    assert "git am refused" in patchcheck.applies(tree, chosen).problems[0]
+    assert "git am refused" in checking.applies(tree, chosen).problems[0]
 
 
 def test_a_sparse_that_cannot_read_the_tree_is_a_failure(tmp_path, monkeypatch):
@@ -60,7 +60,7 @@ def test_a_sparse_that_cannot_read_the_tree_is_a_failure(tmp_path, monkeypatch):
 def test_every_series_round_trips(base, tmp_path):
     for name in series.names(base):
         chosen, tree = series.load(base, name), tmp_path / name
-        assert not patchcheck.applies(sources.get(base).path, chosen).problems
+        assert not checking.applies(sources.get(base).path, chosen).problems
         editing.edit(sources.get(base), chosen, tree, sparse=True)
         if name == "all":
             with pytest.raises(Error, match="only lists other series"):

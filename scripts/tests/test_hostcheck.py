@@ -5,7 +5,7 @@ import pytest
 from auditperf import cli
 from auditperf.core import hostcheck
 from auditperf.core.errors import Error
-from auditperf.trees import portability
+from auditperf.trees import checking
 
 
 @pytest.fixture
@@ -98,11 +98,11 @@ def test_clang_must_be_new_enough_for_every_base(bare, monkeypatch, plain, other
 
 def test_an_older_kernel_takes_an_older_clang(tmp_path, monkeypatch):
     monkeypatch.setattr(hostcheck, "newest", lambda _: (14, "clang-14"))
-    assert portability.has_clang_for(tmp_path)
+    assert checking.has_clang_for(tmp_path)
     (tmp_path / "scripts").mkdir()
     for oldest, enough in (("13.0.1", True), ("17.0.1", False)):
         (tmp_path / "scripts/min-tool-version.sh").write_text(f"echo {oldest}\n")
-        assert portability.has_clang_for(tmp_path) == enough
+        assert checking.has_clang_for(tmp_path) == enough
 
 
 def test_every_group_is_known_and_used():

@@ -14,7 +14,7 @@ from auditperf.build import kconfig
 from auditperf.build.kconfig import Profile
 from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
-from auditperf.source import module, plan, series
+from auditperf.source import additions, plan, series
 from auditperf.source.series import Step
 from auditperf.source.sources import Source
 
@@ -113,7 +113,9 @@ def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
     """Every file in which the tree of `step` differs from the pristine one."""
     # The user's tree may differ near a hunk, or have a patch already.
     patched = plan.patched_files(source.path, step.patches)
-    return patched | module.files(lambda n: patched.get(n) or (source.path / n).read_bytes())
+    return patched | additions.module_files(
+        lambda n: patched.get(n) or (source.path / n).read_bytes()
+    )
 
 
 @contextmanager

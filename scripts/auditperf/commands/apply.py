@@ -10,9 +10,9 @@ from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.source import plan, sources
+from auditperf.source import additions, plan, sources
 from auditperf.source.plan import Plan, Status
-from auditperf.trees import additions, applying, git, trial, writing
+from auditperf.trees import applying, compiling, git, writing
 
 
 class Request(options.Request):
@@ -77,7 +77,7 @@ def _apply(request: Request, tree: Path, version: str) -> None:
     if request.no_compile:
         print("NOT COMPILED: --no-compile was given")
     else:
-        print(trial.compile_touched(tree, planned.files))
+        print(compiling.compile_touched(tree, planned.files))
     if edited := [name for name, content in before.items() if plan.read(tree, name) != content]:
         raise Error(f"{edited[0]} was edited meanwhile; nothing was changed")
     if request.dry_run:

@@ -10,8 +10,8 @@ from auditperf.commands.options import option
 from auditperf.core import hostcheck
 from auditperf.core.errors import Error
 from auditperf.source import series
-from auditperf.trees import checking, patchcheck, portability
-from auditperf.trees.findings import Finding
+from auditperf.trees import checking
+from auditperf.trees.checking import Finding
 
 
 class Request(options.SourceRequest):
@@ -36,16 +36,16 @@ def _findings(request: Request) -> Iterator[Finding]:
         needs.append("check")
     if request.portability:
         needs.append("portability")
-        has_clang = bool(request.clang) or portability.has_clang_for(source.path)
+        has_clang = bool(request.clang) or checking.has_clang_for(source.path)
     hostcheck.require(*needs, have=["clang"] if has_clang else [])
-    yield (applying := patchcheck.applies(source.path, chosen))
+    yield (applying := checking.applies(source.path, chosen))
     if applying.problems:
         return
     yield from checking.style(source, chosen)
     if not request.quick:
         yield from checking.warnings(source, chosen, sparse)
     if request.portability:
-        yield from portability.check(source, chosen.steps[-1], request.clang)
+        yield from checking.portability(source, chosen.steps[-1], request.clang)
 
 
 def run(request: Request) -> int:

@@ -9,9 +9,9 @@ from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import data, hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.source import plan, series, sources
+from auditperf.source import additions, plan, series, sources
 from auditperf.source.series import Patch
-from auditperf.trees import additions, directories, exporting, git, patchcheck
+from auditperf.trees import checking, exporting, git, writing
 
 
 class Request(options.Request):
@@ -44,7 +44,7 @@ class Request(options.Request):
 
 def run(request: Request) -> int:
     hostcheck.require("git")
-    directories.require_new(request.directory)
+    writing.require_new(request.directory)
     author = request.author and exporting.check_author(request.author)
     if request.results and not request.results.is_dir():
         raise Error(f"{request.results}: no such directory")
@@ -73,7 +73,7 @@ def run(request: Request) -> int:
     )
     if exporting.NO_FIGURES in cover.read_text("utf-8"):
         ui.warn("no stored result is current; `auditperf bench --out DIR`, then --results DIR")
-    findings = [patchcheck.checkpatch(tree, Patch(path), path.name) for path in patches]
+    findings = [checking.checkpatch(tree, Patch(path), path.name) for path in patches]
     print(*findings, f"wrote {cover} and {len(patches)} patches; nothing was sent", sep="\n")
     if any(finding.problems for finding in findings):
         raise Error("checkpatch has complaints; mend them before you send")

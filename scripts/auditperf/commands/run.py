@@ -17,7 +17,7 @@ from auditperf.core.errors import Error
 from auditperf.guest import loader, session
 from auditperf.guest.qemu import Qemu
 from auditperf.source import series
-from auditperf.trees import directories
+from auditperf.trees import writing
 
 
 class Request(options.GuestRequest):
@@ -48,7 +48,7 @@ def run(request: Request) -> int:
     if request.login is not None and not 0 <= request.login < options.UNSET_UID:
         raise Error(f"--login needs a uid from 0 to {options.UNSET_UID - 1}")
     if request.out:
-        directories.require_new(request.out)
+        writing.require_new(request.out)
     step = series.step(request.base, request.step)
     rules = request.read_rules(request.rules) if request.rules else None
     wanted = session.command_for(request.command, request.dir)

@@ -8,8 +8,8 @@ from difflib import SequenceMatcher
 from itertools import pairwise
 
 from auditperf.core import data
-from auditperf.source import code, hunks, placing
-from auditperf.source.hunks import Hunk, Line
+from auditperf.source import code, placing
+from auditperf.source.code import Hunk, Line
 from auditperf.source.placing import Misfit, Mode, Splice
 
 Files = Mapping[str, bytes | None]
@@ -95,7 +95,7 @@ _Sites = dict[tuple[str, str], _Site]
 
 
 def text(files: Files, name: str) -> str:
-    return hunks.decode(files.get(name) or b"")
+    return code.decode(files.get(name) or b"")
 
 
 def renamed(form: Form, files: Files) -> Form:
@@ -172,7 +172,7 @@ def _carry_out(files: Files, sites: _Sites, borrowed: Sequence[str] = ()) -> Fit
             splices = []
         for splice in reversed(splices):
             content = content[: splice.start] + splice.text + content[splice.end :]
-        changed = None if any(site.deletes for site in own) else hunks.encode(content)
+        changed = None if any(site.deletes for site in own) else code.encode(content)
         result[name] = changed if splices else files[name]
     remarks = [note for site in sites.values() for note in site.remarks]
     looseness = sum(site.looseness for site in sites.values())

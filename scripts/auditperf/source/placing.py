@@ -12,8 +12,7 @@ from functools import lru_cache
 from itertools import takewhile
 
 from auditperf.source import code
-from auditperf.source.code import Code
-from auditperf.source.hunks import ANY_FUNCTION, Edit, Hunk, Line, words
+from auditperf.source.code import ANY_FUNCTION, Code, Edit, Hunk, Line, words
 
 _QUOTED = 60
 _COMMON = {"if", "else", "return", "break", "continue", "goto", "struct", "void", "NULL"}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from auditperf.core import data, ui
 from auditperf.core.errors import Error
-from auditperf.source import fitting, hunks, placing, series, sources
+from auditperf.source import code, fitting, placing, series, sources
 from auditperf.source.fitting import Files, Fit, Form
 from auditperf.source.placing import Mode
 from auditperf.source.series import Patch
@@ -104,7 +104,7 @@ def _verbatim(tree: Path, patches: Sequence[Patch]) -> list[Change]:
     original = {name: read(tree, name) for patch in patches for name in patch.files}
     files, changes = dict(original), []
     for patch in patches:
-        fit = fitting.fit(files, [Form("", hunks.parse(patch.path))], Mode(exact=True))
+        fit = fitting.fit(files, [Form("", code.parse_patch(patch.path))], Mode(exact=True))
         changes.append(_change(patch, fit, original, files))
         files |= fit.files
     return changes
@@ -123,7 +123,9 @@ def _tolerant(tree: Path, patches: Sequence[Patch], exact: bool) -> list[Change]
     names = {name for offer in offers.values() for each in offer.values() for name in each.files}
     original = {name: read(tree, name) for name in (*names, fitting.NAMES_HEADER)}
     forms = {
-        patch: [fitting.renamed(Form(b, hunks.parse(p.path)), original) for b, p in offer.items()]
+        patch: [
+            fitting.renamed(Form(b, code.parse_patch(p.path)), original) for b, p in offer.items()
+        ]
         for patch, offer in offers.items()
     }
     # Later patches rewrite the lines of earlier ones, so peel those present off from the top.
@@ -165,7 +167,7 @@ def _has_all_of(name: str, patches: Sequence[Patch]) -> bool:
 
 def _unhooked(tree: Path, planned: Plan, patches: Sequence[Patch]) -> Iterator[str]:
     """What the rules in patches/*.sites.toml find wrong with the patched tree."""
-    parsed = [hunk for patch in patches for hunk in hunks.parse(patch.path)]
+    parsed = [hunk for patch in patches for hunk in code.parse_patch(patch.path)]
     added = "".join(line for hunk in parsed for line in hunk.side("+"))
     files = planned.files
     touched = {*files, *(hunk.file for hunk in parsed)}

@@ -5,17 +5,21 @@ import email.policy
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache as memoize
 from pathlib import Path
 
 from auditperf.core import data
 from auditperf.core.errors import Error
-from auditperf.source import hunks, sources
+from auditperf.source import code, sources
 
 COVER = "0000-cover-letter.patch"
 DIGEST_KEY = "patches"
 """Holds the digest of its step, in what a result records about a kernel."""
+PLACEHOLDER = re.compile(r"\*\*\* (?:SUBJECT|BLURB) HERE \*\*\*")
+_SHORTLOG_AUTHOR = re.compile(r"^\S.* \((\d+)\):\n  ", re.M)
+_PATCH_COUNT = re.compile(r"^Subject: \[[^]]*/(\d+)\]", re.M)
+_SUBJECT_PREFIX = re.compile(r"^Subject: \[[^]]*\]", re.M)
 
 
 @memoize
@@ -72,7 +76,7 @@ class Step:
 
     @property
     def digest(self) -> str:
-        return hunks.digest(patch.path for patch in self.patches)
+        return code.digest_of_patches(patch.path for patch in self.patches)
 
 
 BASELINE = Step("baseline")
@@ -163,3 +167,32 @@ def staleness_doubts(kernels: Iterable[Mapping[str, str]]) -> list[str]:
         if kernel.get("step") != BASELINE.name and (fault := _staleness(kernel)):
             steps.setdefault(fault, {})[kernel.get("step", "an unnamed step")] = None
     return [fault.format(", ".join(names)) for fault, names in steps.items()]
+
+
+@dataclass(frozen=True)
+class Cover:
+    """A cover letter: the text that its author wrote, and the summary that git writes."""
+
+    header: str
+    text: str
+    summary: str
+    """The shortlog and the diffstat."""
+
+    @classmethod
+    def parse(cls, letter: str) -> "Cover":
+        header, _, body = letter.partition("\n\n")
+        # The shortlog is the last run of authors whose patches add up to the whole series.
+        start, unaccounted = len(body), int(next(iter(_PATCH_COUNT.findall(header)), 1))
+        for author in reversed(list(_SHORTLOG_AUTHOR.finditer(body))):
+            if unaccounted > 0:
+                start, unaccounted = author.start(), unaccounted - int(author[1])
+        return cls(header, body[:start].strip("\n"), body[start:])
+
+    def renewed(self, generated: "Cover") -> "Cover":
+        """This letter with the patch count and summary of one that git has just made."""
+        prefix = _SUBJECT_PREFIX.findall(generated.header)[0]
+        header = _SUBJECT_PREFIX.sub(lambda _: prefix, self.header)
+        return replace(self, header=header, summary=generated.summary)
+
+    def __str__(self) -> str:
+        return f"{self.header}\n\n{self.text}\n\n{self.summary}"

@@ -9,10 +9,9 @@ import msgspec
 from auditperf.core import cache, data, decoding, proc, ui
 from auditperf.core.errors import Error
 from auditperf.source import plan, series
-from auditperf.source.series import COVER, Patch, Series
+from auditperf.source.series import COVER, PLACEHOLDER, Cover, Patch, Series
 from auditperf.source.sources import Source
-from auditperf.trees import directories, git
-from auditperf.trees.cover import PLACEHOLDER, Cover
+from auditperf.trees import git, writing
 from auditperf.trees.git import BASE_TAG, Repository
 
 _STATE = ".git/auditperf-edit.json"
@@ -29,7 +28,7 @@ def new_series(base: str, name: str) -> Series:
     path = Path(name).resolve() if "/" in name else data.PATCHES / base / name
     if not re.fullmatch(r"[A-Za-z][\w.-]*", path.name, re.A) or path.name == series.BASELINE.name:
         raise Error(f"{path.name!r} cannot name a series; use letters, digits and hyphens")
-    directories.require_new(path)
+    writing.require_new(path)
     return Series(path.name, path, (), ())
 
 
@@ -40,12 +39,12 @@ def sparse_files(tree: Path, patches: tuple[Patch, ...]) -> set[str]:
 
 def edit(source: Source, chosen: Series, tree: Path, *, sparse: bool, port: bool = False) -> bool:
     """Make `tree`. False: it is left in the middle of `git am`, which only `port` allows."""
-    directories.require_new(tree)
+    writing.require_new(tree)
     if tree.is_relative_to(chosen.path) or tree.is_relative_to(source.path):
         raise Error(f"{tree} is inside the series or its source; name a directory elsewhere")
     if not port:
         plan.exact_files(source.path, chosen.patches)  # fail before the slow copy
-    with directories.staged(tree) as new:
+    with writing.new_directory(tree) as new:
         with ui.progress(f"copying Linux {source.version}"):
             if sparse:
                 git.copy_files(source.path, sparse_files(source.path, chosen.patches), new)
@@ -121,7 +120,7 @@ def save(tree: Path, target: Path | None = None, *, force: bool = False) -> Path
     lines = _text(prose / "series").splitlines()
     comments = [line for line in lines if line.lstrip().startswith("#")]
     optional = [prose / name for name in series.directive(lines, "optional")]
-    with directories.staged(target) as new:
+    with writing.new_directory(target) as new:
         for path in target.glob("*"):
             if path.suffix != ".patch":
                 shutil.copy(path, new)

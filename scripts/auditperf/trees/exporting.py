@@ -11,9 +11,8 @@ from auditperf.core import data
 from auditperf.core.errors import Error
 from auditperf.source import series, sources
 from auditperf.source.plan import Plan, Status
-from auditperf.source.series import COVER, Patch, Step
-from auditperf.trees import directories, figures, git, writing
-from auditperf.trees.cover import PLACEHOLDER, Cover
+from auditperf.source.series import COVER, PLACEHOLDER, Cover, Patch, Step
+from auditperf.trees import figures, git, writing
 from auditperf.trees.git import Repository
 
 DISCLOSURE = "These patches and this letter were written by a language model."
@@ -49,7 +48,7 @@ def export(
         raise Error(f"write the subject and text of {written} first")
     text = "\n\n".join(_letter(tree, planned, step, written, results))
 
-    with tempfile.TemporaryDirectory() as scratch, directories.staged(into) as new:
+    with tempfile.TemporaryDirectory() as scratch, writing.new_directory(into) as new:
         git.copy_files(tree, planned.files, Path(scratch))
         repository = Repository.create(Path(scratch), "base")
         for change in changes:

@@ -1,4 +1,4 @@
-"""The kselftests and the benchmark module, as changes to a tree."""
+"""Adds the kselftests and the benchmark module to a tree, in the same way on every base."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -8,9 +8,14 @@ from pathlib import Path
 
 from auditperf.core import data
 from auditperf.core.errors import Error
-from auditperf.source import module, plan
+from auditperf.source import plan
 from auditperf.source.plan import Change, Plan, Status
 
+_MODULE_KCONFIG = "kernel/Kconfig.audit_benchmark"
+_MODULE_COPIED = {
+    "kernel/audit_benchmark.c": "audit_benchmark.c",
+    _MODULE_KCONFIG: "Kconfig",
+}
 _KSELFTESTS = "tools/testing/selftests"
 _MAKEFILE = f"{_KSELFTESTS}/Makefile"
 _AUDIT_SOURCES = b"F:\tkernel/audit*\n"
@@ -37,6 +42,30 @@ and is not for production."""
 Reader = Callable[[str], bytes | None]
 
 
+def _exports(*symbols: str) -> str:
+    lines = "".join(f"EXPORT_SYMBOL_GPL({symbol});\n" for symbol in symbols)
+    return f"\n#if IS_MODULE(CONFIG_AUDIT_BENCHMARK)\n{lines}#endif\n"
+
+
+# The end of a file is the one place that is the same in every tree.
+_MODULE_APPENDED = {
+    "kernel/Makefile": "\nobj-$(CONFIG_AUDIT_BENCHMARK) += audit_benchmark.o\n",
+    "lib/Kconfig.debug": '\nsource "kernel/Kconfig.audit_benchmark"\n',
+    "kernel/auditsc.c": _exports("__audit_syscall_entry", "__audit_syscall_exit"),
+    "kernel/auditfilter.c": _exports("audit_filter_list"),
+}
+
+
+def module_files(read: Callable[[str], bytes]) -> dict[str, bytes]:
+    """The new content of each file that the module touches, given a reader of the old."""
+    directory = data.SELFTESTS / "benchmark"
+    result = {path: (directory / name).read_bytes() for path, name in _MODULE_COPIED.items()}
+    for path, text in _MODULE_APPENDED.items():
+        old = read(path)
+        result[path] = old if text.encode() in old else old + text.encode()
+    return result
+
+
 def extend(tree: Path, planned: Plan, *, selftests: Sequence[str], benchmark: bool) -> Plan:
     files = dict(planned.files)
 
@@ -55,10 +84,10 @@ def extend(tree: Path, planned: Plan, *, selftests: Sequence[str], benchmark: bo
         files.update(changes[-1].files)
 
     if benchmark:
-        wanted = module.files(existing)
+        wanted = module_files(existing)
         if maintainers := read("MAINTAINERS"):
-            wanted["MAINTAINERS"] = _with_maintainer(maintainers, module.KCONFIG)
-        add(_MODULE, wanted, module.COPIED)
+            wanted["MAINTAINERS"] = _with_maintainer(maintainers, _MODULE_KCONFIG)
+        add(_MODULE, wanted, _MODULE_COPIED)
     for target in selftests:
         copied = _selftest_files(target)
         wanted = copied | {_MAKEFILE: _with_target(existing(_MAKEFILE), target.encode())}

@@ -7,18 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from auditperf.build import kconfig
-from auditperf.build.kernel import Builder, Kernel
+from auditperf.build.kernel import Builder
 from auditperf.core import cache, hostcheck, ui
-from auditperf.core.errors import Error
 from auditperf.guest import audit
-from auditperf.measure import profile
 from auditperf.measure.lineup import Lineup
 from auditperf.measure.setting import Setting
 from auditperf.options import Unchosen
-from auditperf.rulefile import RuleSet, host, names, reader, silence
-from auditperf.samples import geometry
-from auditperf.samples.geometry import Geometry
-from auditperf.source import series, sources
+from auditperf.rulefile import RuleSet, host, names, silence
+from auditperf.source import sources
 from auditperf.source.sources import Source
 
 Arguments = argparse.Namespace
@@ -34,11 +30,6 @@ def source(args: Arguments, *, refresh: bool = False) -> Source:
 def builder(args: Arguments, *, refresh: bool = False) -> Builder:
     hostcheck.require("build", *["guest"] * ("audit" in args), *["config"] * bool(args.config))
     return Builder(source(args, refresh=refresh), args.cc, args.config, vars(args).get("audit"))
-
-
-def kernel(args: Arguments, step: str, kind: str, *, refresh: bool = False) -> Kernel:
-    chosen = series.step(args.base, step)
-    return builder(args, refresh=refresh).build(chosen, kconfig.PROFILES[kind])
 
 
 def setting(args: Arguments, lineup: Lineup, kind: str, command: str) -> Setting:
@@ -74,23 +65,6 @@ def measurable(
     silence.check_tasks(found, loginuids, forks=forks)
     silence.check_records(found, loginuids)
     return found
-
-
-def model(args: Arguments) -> tuple[profile.Rules, list[Geometry]]:
-    caches = list(dict.fromkeys(args.cache or geometry.DEFAULT))
-    if not args.rules.isdecimal():
-        found = rules(Path(args.rules), args)
-        silence.check_tasks(found, [getattr(args, "loginuid", None)])
-        return found, caches
-    if int(args.rules) > reader.MAX_RULES:
-        raise Error(f"{args.rules} rules are more than the limit of {reader.MAX_RULES:,}")
-    return int(args.rules), caches
-
-
-def selftest(args: Arguments) -> list[str]:
-    names = ("syscall", "iterations", "runs", "cpu", "loginuid", "rules")
-    values = [f"--{name}={value}" for name in names if (value := getattr(args, name)) is not None]
-    return values + ["--live"] * args.live + ["--no-context"] * args.no_context
 
 
 def command(start: list[str], args: Arguments, recorded: Sequence[str]) -> str:

@@ -6,9 +6,6 @@ from pathlib import Path
 
 from auditperf.guest import audit
 from auditperf.measure.setting import DEFAULT_BOOTS
-from auditperf.samples import geometry
-from auditperf.samples.calls import PLAIN
-from auditperf.samples.records import STUDY_RULES
 from auditperf.source import sources
 
 UNSET_UID = 2**32 - 1
@@ -120,35 +117,3 @@ def add_out(parser: Parser, default: str = "in the cache") -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help=f"where to write (default: {default})"
     )
-
-
-def add_model(parser: Parser) -> None:
-    """The rules and caches of a run under the plugin."""
-    parser.add_argument(
-        "--rules",
-        metavar="FILE|N",
-        default=Unchosen(STUDY_RULES),
-        help="an auditctl rule file, or a number of the kselftest's rules (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--cache",
-        type=geometry.parse,
-        action="append",
-        metavar="L1D",
-        help="a cache to model: skylake-x, ice-lake or KIB:WAYS[:LINE]; may be repeated "
-        "(default: the first two)",
-    )
-
-
-def add_selftest(parser: Parser) -> None:
-    """The options that a command hands on to audit_bench."""
-    group = parser.add_argument_group("what to measure")
-    group.add_argument("--syscall", choices=PLAIN, help="default: getpid")
-    group.add_argument("--iterations", type=positive, metavar="N", help="calls in a run")
-    group.add_argument("--runs", type=positive, metavar="N", help="runs in a repeat")
-    group.add_argument("--cpu", type=int, metavar="N", help="the CPU to pin to")
-    group.add_argument("--loginuid", type=int, metavar="N", help="the task's login uid")
-    group.add_argument("--no-context", action="store_true", help="a task that is not audited")
-    rules = group.add_mutually_exclusive_group()
-    rules.add_argument("--rules", type=int, metavar="N", help="rules to load (default: 37)")
-    rules.add_argument("--live", action="store_true", help="use the host's rules as they are")

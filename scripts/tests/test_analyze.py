@@ -11,17 +11,16 @@ import pytest
 
 from auditperf import cli
 from auditperf.core.errors import Error
-from auditperf.measure import codegen, disassembly, objects, plugin
-from auditperf.report import document, perf
-from auditperf.report.analysis import boots, costs
-from auditperf.samples import analysis as stored
-from auditperf.samples import geometry, layout, loops, placement, sampled, store
+from auditperf.measure import plugin
+from auditperf.report import table
+from auditperf.samples import counts, store
 from auditperf.samples.bench import StepInfo
-from auditperf.samples.counts import Counts
-from auditperf.samples.placement import Boot, Landing
-from auditperf.samples.symbols import USER, Symbols
+from auditperf.samples.counts import USER, Counts, Symbols
+from auditperf.study import analysis as stored
+from auditperf.study import codegen, costs, layout, objects, perf, placement, skew
+from auditperf.study.placement import Boot, Landing
 
-SKYLAKE = geometry.KNOWN["skylake-x"]
+SKYLAKE = counts.KNOWN_CACHES["skylake-x"]
 EIGHT_SETS = list(range(0, 64, 8))
 
 
@@ -32,17 +31,17 @@ def compiled(directory, name, text):
 
 
 def test_geometries():
-    assert [(g.kib, g.ways) for g in geometry.DEFAULT] == [(32, 8), (48, 12)]
-    custom = geometry.parse("64:4:128")
+    assert [(g.kib, g.ways) for g in counts.DEFAULT_CACHES] == [(32, 8), (48, 12)]
+    custom = counts.parse_cache("64:4:128")
     assert (custom.sets, custom.ways, custom.line) == (128, 4, 128)
-    for each in (custom, geometry.parse("32:4"), *geometry.DEFAULT):
-        assert geometry.parse(each.option) == each
+    for each in (custom, counts.parse_cache("32:4"), *counts.DEFAULT_CACHES):
+        assert counts.parse_cache(each.option) == each
 
 
 @pytest.mark.parametrize("text", ["", "zen", "32", "0:8", "32:0", "32:7", "32:8:0", "99999999:8"])
 def test_a_bad_geometry_is_refused(text):
     with pytest.raises(argparse.ArgumentTypeError):
-        geometry.parse(text)
+        counts.parse_cache(text)
 
 
 def test_alignment_decides_the_sets():
@@ -62,7 +61,7 @@ def test_layout_from_real_pahole(tmp_path):
         struct other { int x; };
         struct audit_entry e; struct audit_index *i; struct other o;
     """
-    structs = objects.structs([compiled(tmp_path, "unit.c", source)])
+    structs = layout.structs_in([compiled(tmp_path, "unit.c", source)])
     entry, rule, index, rows = structs
     assert [(s.name, s.size, s.lines) for s in (entry, rule)] == [
         ("audit_entry", 320, 5),
@@ -70,11 +69,11 @@ def test_layout_from_real_pahole(tmp_path):
     ]
     assert [(m.name, m.offset, m.size) for m in rule.hot] == [("mask", 4, 256)]
     assert list(rule.hot[0].lines(32)) == [0, 1, 2, 3, 4]
-    assert layout.placement(rule, structs) == layout.Placement(
+    assert layout.allocation(rule, structs) == layout.Allocation(
         "audit_entry", 32, "kmalloc-512", 512
     )
-    assert layout.placement(index, structs).allocation == "whole pages"
-    assert layout.placement(rows, structs).offset == 8
+    assert layout.allocation(index, structs).allocation == "whole pages"
+    assert layout.allocation(rows, structs).offset == 8
 
 
 WALK = """
@@ -106,7 +105,7 @@ TUNED = """
 def examine(directory, loop, walker="audit_filter_syscall", hook=None):
     hook = hook or f"mov $audit_filter_list+64, %rdi; call {walker}"
     text = WALK.format(loop=loop, walker=walker, hook=hook)
-    return codegen.examine([disassembly.read(compiled(directory, "unit.s", text))])
+    return codegen.examine([objects.disassemble(compiled(directory, "unit.s", text))])
 
 
 def test_the_loop_of_a_clone_that_ends_on_an_immediate(tmp_path):
@@ -146,7 +145,7 @@ def test_a_jump_on_a_32_byte_boundary_is_found_where_it_is_linked(
     walker, loop = "audit_filter_syscall", TUNED.replace("cmp %rbp, %rbx", compare)
     hook = f"mov $audit_filter_list, %rdi; call {walker}"
     text = WALK.format(loop=loop, walker=walker, hook=hook)
-    functions = disassembly.read(compiled(tmp_path, "unit.s", text))
+    functions = objects.disassemble(compiled(tmp_path, "unit.s", text))
     assert codegen.on_boundaries(functions, {walker: address}) == found
 
 
@@ -154,7 +153,7 @@ def test_verdicts(tmp_path):
     tuned = examine(tmp_path, TUNED)
 
     def verdict(*arguments, **options):
-        return loops.verdict(tuned, examine(tmp_path, *arguments, **options))
+        return codegen.verdict(tuned, examine(tmp_path, *arguments, **options))
 
     assert verdict(TUNED) == "changes nothing with this compiler"
     assert verdict(STOCK) == "changes the loop"
@@ -201,13 +200,13 @@ def test_spread_and_conflicts():
 
 
 def test_correlation_has_fishers_interval():
-    found = boots.correlate([1, 2, 3, 4, 5], [2, 1, 4, 3, 5])
+    found = skew.correlate([1, 2, 3, 4, 5], [2, 1, 4, 3, 5])
     half = 1.959964 / math.sqrt(5 - 3)
     assert found.pearson == pytest.approx(0.8)
     expected = [math.tanh(math.atanh(0.8) + sign * half) for sign in (-1, 1)]
     assert list(found.interval) == pytest.approx(expected)
-    assert boots.correlate([1, 2, 3, 4], [0, 0, 0, 0]) is None
-    assert boots.correlate([1, 2, 3], [1, 2, 4]) is None
+    assert skew.correlate([1, 2, 3, 4], [0, 0, 0, 0]) is None
+    assert skew.correlate([1, 2, 3], [1, 2, 4]) is None
 
 
 HOSTILE = r"<script>$\frac$|x/1"
@@ -222,7 +221,7 @@ def analysis():
     for step, slope in (("baseline", 10), (HOSTILE, 0)):
         total = Counts(300 + slope, misses=(1,))
         found.costs.append(
-            stored.Cost(step, "getpid", total, total, 15, {"f.part.0": 5, "f": 2}, {})
+            costs.Cost(step, "getpid", total, total, 15, {"f.part.0": 5, "f": 2}, {})
         )
         for how, heights in (("churn", range(5, 13)), ("best", [5] * 5), ("worst", [37] * 5)):
             for number, height in enumerate(heights):
@@ -262,15 +261,15 @@ def test_parts_are_kept_only_from_the_same_inputs(analysis):
 
 def test_hardware_counters_replace_the_model(analysis):
     def text():
-        return document.markdown("", [costs.counters(analysis)])
+        return table.markdown(costs.counter_tables(analysis.costs, analysis.caches, "a CPU"))
 
     assert "modelled" in text()
-    assert "misses" not in boots.columns(analysis, HOSTILE)
+    assert "misses" not in analysis.placements().columns(HOSTILE)
     analysis.costs = [replace(cost, hardware={"cycles": 1234.5}) for cost in analysis.costs]
     analysis.boots = [replace(boot, misses=2.5) for boot in analysis.boots]
     assert "modelled" not in text()
     assert "| baseline | 1,234.50 | missing |" in text()
-    assert boots.columns(analysis, HOSTILE)["misses"] == [2.5] * 8
+    assert analysis.placements().columns(HOSTILE)["misses"] == [2.5] * 8
 
 
 @pytest.mark.parametrize(
@@ -323,5 +322,5 @@ def test_samples_are_weighted_by_their_period(tmp_path):
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    rows = perf.sampled([sampled.load(tmp_path)]).rows
+    rows = perf.sampled_table([perf.load_sampled(tmp_path)]).rows
     assert rows[:2] == [["walk", "150.0 (75.0%)"], [USER, "50.0 (25.0%)"]]

@@ -16,10 +16,10 @@ from auditperf.core.errors import Error
 from auditperf.guest import programs
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
-from auditperf.measure.bundle import Plan, write_bundle
-from auditperf.samples import campaign as collected
-from auditperf.samples import perfstat
 from auditperf.source import series, sources
+from auditperf.study import campaign as collected
+from auditperf.study import perf
+from auditperf.study.campaign import Schedule, write_bundle
 from test_perfstat import HYBRID, store
 
 RELEASES = ("6.1-distro", "5.10-auditperf-baseline", "5.10-auditperf-tuning-1")
@@ -65,7 +65,7 @@ def test_grub_menu_gives_each_entry_by_id_title_and_number(tmp_path):
 
 
 def test_every_round_has_every_step_in_a_varying_order():
-    order = Plan([(name, name) for name in "abcd"], boots=10).order()
+    order = Schedule([(name, name) for name in "abcd"], boots=10).order()
     rounds = [tuple(order[start : start + 4]) for start in range(0, 40, 4)]
     assert all(sorted(each) == list("abcd") for each in rounds)
     assert len({each[0] for each in rounds}) > 1
@@ -97,7 +97,7 @@ def test_prepare_names_the_packaged_kernels_and_overwrites_nothing(tmp_path):
         "--live",
     ]
     assert cli.main(command) == 0
-    plan = perfstat.read_fields(tmp_path / "new/plan")
+    plan = perf.read_fields(tmp_path / "new/plan")
     assert plan["step"][:3] == [
         "baseline *-auditperf-baseline",
         "control *-auditperf-baseline",
@@ -105,15 +105,15 @@ def test_prepare_names_the_packaged_kernels_and_overwrites_nothing(tmp_path):
     ]
     assert (len(plan["slot"]), plan["max_boots"], plan["argument"]) == (15, ["25"], ["--live"])
     assert cli.main([*command, "--boots=4"]) == 1
-    assert perfstat.read_fields(tmp_path / "new/plan") == plan
+    assert perf.read_fields(tmp_path / "new/plan") == plan
 
 
 @pytest.mark.parametrize("umask", [0, 0o77])
 def test_the_bundle_does_not_follow_the_umask(tmp_path, umask):
-    write_bundle(Plan(STEPS, boots=1), tmp_path / "compiled")
+    write_bundle(Schedule(STEPS, boots=1), tmp_path / "compiled")
     before = os.umask(umask)
     try:
-        write_bundle(Plan(STEPS, boots=1), tmp_path / "new")
+        write_bundle(Schedule(STEPS, boots=1), tmp_path / "new")
     finally:
         os.umask(before)
     modes = {path.name: path.stat().st_mode & 0o777 for path in (tmp_path / "new").rglob("*")}
@@ -124,7 +124,7 @@ def test_the_bundle_does_not_follow_the_umask(tmp_path, umask):
 def returned(tmp_path):
     """A finished campaign whose boots took 200, 201, ... ns, less what each step saves."""
     saved = {"baseline": 0, "control": 0, "tuning/1": 20, "tuning/2": 21, "index/1": 100}
-    plan = Plan([(step, step.replace("/", "-")) for step in saved], boots=6)
+    plan = Schedule([(step, step.replace("/", "-")) for step in saved], boots=6)
     (tmp_path / "plan").write_text(plan.text())
     (tmp_path / "state").mkdir()
     (tmp_path / "state/status").write_text("finished\n")
@@ -172,7 +172,7 @@ def test_one_boot_of_each_kernel_is_shown_beside_the_study(returned):
 
 def test_a_control_that_moves_is_flagged(returned):
     for path in returned.glob("results/*"):
-        if perfstat.load(path).host["release"] == "control":
+        if perf.load(path).host["release"] == "control":
             store(path, ns=300, release="control")
     assert cli.main(["campaign", "report", str(returned)]) == 0
     assert "The control differs from the baseline" in (returned / "report.md").read_text()
@@ -216,7 +216,7 @@ def test_a_partial_campaign_is_not_passed_off_as_whole(returned):
 
 def test_boots_of_another_kernel_or_other_rules_are_refused(returned):
     first = returned / "results/0001"
-    release = perfstat.load(first).host["release"]
+    release = perf.load(first).host["release"]
     store(first, release="other")
     with pytest.raises(Error, match="was taken on other"):
         collected.load(returned)
@@ -268,8 +268,8 @@ def said_rarely(tmp_path_factory):
 
 
 def in_guest(bundles, cases):
-    write_bundle(Plan(STEPS, boots=1, settle=0), bundles / "plain")
-    write_bundle(Plan(STEPS, boots=1, settle=0, max_boots=1), bundles / "limited")
+    write_bundle(Schedule(STEPS, boots=1, settle=0), bundles / "plain")
+    write_bundle(Schedule(STEPS, boots=1, settle=0, max_boots=1), bundles / "limited")
     files = {
         "/bundles": bundles,
         "/grub.cfg": GRUB_CFG.encode(),

@@ -8,7 +8,7 @@ import pytest
 import disk_host
 from auditperf import cli
 from auditperf.guest import programs
-from auditperf.samples import campaign as collected
+from auditperf.study import campaign as collected
 
 pytestmark = [pytest.mark.guest, pytest.mark.long]
 

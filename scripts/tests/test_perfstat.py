@@ -21,9 +21,8 @@ from auditperf.core import data, proc
 from auditperf.core.errors import Error
 from auditperf.guest import programs, selftest
 from auditperf.guest.qemu import Qemu
-from auditperf.report import perf
-from auditperf.samples import perfstat
 from auditperf.source import series, sources
+from auditperf.study import perf
 
 SKYLAKE = """\
 # started on Tue Sep 12 10:00:00 2023
@@ -78,8 +77,8 @@ def store(directory, csv=SKYLAKE, ns=217, release="5.4.17", rules=37, **host):
 
 
 def figures(directory):
-    result = perfstat.load(directory)
-    return [result.figure(name) for name in perfstat.FIGURES]
+    result = perf.load(directory)
+    return [result.figure(name) for name in perf.FIGURES]
 
 
 def test_hardware_counters_are_divided_by_the_calls(tmp_path):
@@ -91,12 +90,12 @@ def test_the_time_is_the_median_run_less_the_clock(tmp_path):
     path = store(tmp_path) / "samples.jsonl"
     runs = {"iterations": 10, "ns": [1500, 9500, 2500], "clock_ns": [500] * 3}
     path.write_text(json.dumps(json.loads(path.read_text()) | runs))
-    assert perfstat.load(tmp_path).figure("ns") == 200
+    assert perf.load(tmp_path).figure("ns") == 200
 
 
 def test_the_error_column_is_not_taken_for_the_run_time():
-    counters = perfstat.parse(SKYLAKE)
-    assert counters["cycles"] == perfstat.Counter(761650000, 0.30, 62.5, user_only=False)
+    counters = perf.parse(SKYLAKE)
+    assert counters["cycles"] == perf.EventCount(761650000, 0.30, 62.5, user_only=False)
     assert counters["cycles"].caveats == ["multiplexed: counted 62% of the time"]
     assert counters["L1-dcache-loads"].caveats == []
     assert counters["LLC-loads"].value is counters["LLC-load-misses"].value is None
@@ -107,23 +106,23 @@ def test_hybrid_lines_are_not_added_up_and_zero_is_not_missing(tmp_path):
 
 
 def test_user_only_counts_are_flagged():
-    counters = perfstat.parse(ONCE_UNPRIVILEGED)
+    counters = perf.parse(ONCE_UNPRIVILEGED)
     flagged = {name for name, counter in counters.items() if counter.caveats}
     assert flagged == {"cycles", "instructions"}
-    assert counters["branches"] == perfstat.Counter(4000000, None, 100, user_only=False)
+    assert counters["branches"] == perf.EventCount(4000000, None, 100, user_only=False)
 
 
 @pytest.mark.parametrize("csv", [SKYLAKE, HYBRID, ONCE_UNPRIVILEGED])
 def test_awk_on_the_bench_host_agrees(tmp_path, csv):
-    result = perfstat.load(store(tmp_path, csv))
-    ours = {row[0]: row[1].replace(",", "") for row in perf.counted([result]).rows[1:]}
+    result = perf.load(store(tmp_path, csv))
+    ours = {row[0]: row[1].replace(",", "") for row in perf.counters_table([result]).rows[1:]}
     awk = ["awk", "-v", "calls=1000000", "-f", data.PERF_STAT / "per-call.awk"]
     *lines, missing = proc.output([*awk, tmp_path / "perf.csv"]).splitlines()
     theirs = {line.split()[0]: line for line in lines}
     assert {name: line.split()[1] for name, line in theirs.items()} == {
         name: value for name, value in ours.items() if name != "  standard error"
     }
-    assert missing in perf.counted([result]).notes
+    assert missing in perf.counters_table([result]).notes
     for name in set(theirs) - {"IPC"}:
         counter = result.counters[name]
         assert ("(" in theirs[name]) == bool(counter.caveats)
@@ -149,7 +148,7 @@ def test_awk_on_the_bench_host_agrees(tmp_path, csv):
 def test_damaged_results_are_refused(tmp_path, name, content, cause):
     (store(tmp_path) / name).write_text(content)
     with pytest.raises(Error, match=cause):
-        perfstat.load(tmp_path)
+        perf.load(tmp_path)
 
 
 def test_command_shows_a_stored_result(tmp_path, capsys):
@@ -165,7 +164,7 @@ def test_without_counters_the_software_events_are_shown_with_their_errors(tmp_pa
     first = samples.read_text()
     store(tmp_path, NO_PMU, ns=220, repeats=2)
     samples.write_text(first + samples.read_text())
-    assert perf.counted([perfstat.load(tmp_path)]).rows == [
+    assert perf.counters_table([perf.load(tmp_path)]).rows == [
         *(["ns", "210.00"], ["  standard error", "4.76%"]),
         *(["task-clock", "217.61"], ["  standard error", "0.31%"]),
         *(["page-faults", "0.000003"], ["  standard error", "20.00%"]),
@@ -179,7 +178,7 @@ def test_without_counters_the_software_events_are_shown_with_their_errors(tmp_pa
 def test_an_emulated_time_is_not_shown(tmp_path, cpu, said, timed):
     path = store(tmp_path, NO_PMU, cpu=cpu) / "samples.jsonl"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"emulated": said}))
-    names = {row[0] for row in perf.counted([perfstat.load(tmp_path)]).rows}
+    names = {row[0] for row in perf.counters_table([perf.load(tmp_path)]).rows}
     assert names & {"ns", "task-clock"} == ({"ns", "task-clock"} if timed else set())
 
 
@@ -210,7 +209,7 @@ def test_runs_stand_side_by_side_with_the_studys(tmp_path, capsys, command, each
 
 def test_runs_of_different_things_are_flagged_and_those_of_one_name_told_apart(tmp_path):
     runs = [store(tmp_path / "a/run"), store(tmp_path / "b/run", rules=0)]
-    table = perf.counted([perfstat.load(run) for run in runs])
+    table = perf.counters_table([perf.load(run) for run in runs])
     assert table.columns[1:3] == [str(run) for run in runs]
     assert "these runs differ" in table.notes[0]
     assert any(note.startswith(f"{runs[1]}: getpid with 0 rules") for note in table.notes)
@@ -256,20 +255,20 @@ def perf_stat(tmp_path, perf, *options, **environment):
 
 @pytest.mark.parametrize("version", debian_perf.VERSIONS)
 def test_each_real_perf_gives_the_mean_of_the_repeats(tmp_path, version):
-    perf = debian_perf.program(version, tmp_path)
-    done = perf_stat(tmp_path, perf, "-o", "usual")
+    program = debian_perf.program(version, tmp_path)
+    done = perf_stat(tmp_path, program, "-o", "usual")
     if "perf_event_paranoid" in done.stderr:
         pytest.skip("this user may not use perf")
     assert done.returncode == 0, done.stderr
-    result = perfstat.load(tmp_path / "usual")
+    result = perf.load(tmp_path / "usual")
     assert result.host["perf"].startswith(f"perf version {version}.")
     assert result.figure("page-faults") == pytest.approx(11, abs=0.03)
     assert result.counters["page-faults"].error_percent == pytest.approx(39.31, abs=0.2)
-    assert set(perfstat.FIGURES) - set(result.counters) == {"ns", "IPC"}
+    assert set(perf.FIGURES) - set(result.counters) == {"ns", "IPC"}
     assert not any("perf stat -r" in warning for warning in result.warnings)
 
     # Under this name, the faults reach the table without a PMU.
-    printed = perf_stat(tmp_path, perf, "-r", "2", "-e", "page-faults/name=cycles/").stdout
+    printed = perf_stat(tmp_path, program, "-r", "2", "-e", "page-faults/name=cycles/").stdout
     (row,) = (line.split() for line in printed.splitlines() if line.startswith("cycles"))
     assert float(row[1]) == pytest.approx(2.5, abs=0.03)
 
@@ -295,16 +294,16 @@ def test_the_mean_follows_the_task_between_core_types(tmp_path):
     for number, text in enumerate(repeats):
         (tmp_path / str(number)).write_text(text)
     mean = proc.output(["awk", "-f", data.PERF_STAT / "mean.awk", "0", "1"], cwd=tmp_path)
-    assert perfstat.parse(mean) == {
-        "cycles": perfstat.Counter(200, 50, 99.5, user_only=False),
-        "branches": perfstat.Counter(7, None, 50, user_only=False),
+    assert perf.parse(mean) == {
+        "cycles": perf.EventCount(200, 50, 99.5, user_only=False),
+        "branches": perf.EventCount(7, None, 50, user_only=False),
     }
 
 
 def test_a_result_of_perfs_own_repeats_opens_with_a_warning(tmp_path):
     samples = store(tmp_path, repeats=2) / "samples.jsonl"
     samples.write_text(samples.read_text() * 2)
-    result = perfstat.load(tmp_path)
+    result = perf.load(tmp_path)
     assert result.figure("cycles") == 761.65
     assert ["perf stat -r" in warning for warning in result.warnings] == [True]
 
@@ -337,7 +336,7 @@ def test_real_perf_in_a_guest_counts_the_timed_runs_only():
     built = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
     job = selftest.under_perf(["-r", "2", "--", "--iterations", "500", "--runs", "2"])
     outcome = Qemu().cached(built, job)
-    result = perfstat.load(outcome.out / "result")
+    result = perf.load(outcome.out / "result")
     assert (result.calls, len(result.ns), result.emulated) == (1000, 4, True)
     assert result.subject.startswith("getpid with 37 rules")
     assert result.counters["task-clock"].value > 0
@@ -357,8 +356,8 @@ def test_guests_with_no_kvm_give_each_patchs_instructions(tmp_path, monkeypatch)
     for name, step in (("b", "baseline"), ("a", "tuning/1")):
         options = f"--base 5.10 --guest {step} --repeats 2 --runs 3"
         assert cli.main(["perf-stat", *options.split(), "--output", str(tmp_path / name)]) == 0
-    stock, tuned = runs = perfstat.in_order(list(tmp_path.iterdir()))
+    stock, tuned = runs = perf.in_order(list(tmp_path.iterdir()))
     assert stock.figure("instructions") - tuned.figure("instructions") > 297
-    table = perf.counted(runs)
+    table = perf.counters_table(runs)
     assert table.columns[1:3] == ["baseline", "tuning/1"]
     assert table.rows[0][:3] == ["ns", "-", "-"]

@@ -14,20 +14,19 @@ from auditperf.core.errors import Error
 from auditperf.guest import programs, selftest
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
-from auditperf.measure import analysis as collect
-from auditperf.measure import codegen, disassembly, objects, plugin, profile, skew
+from auditperf.measure import plugin, profile
 from auditperf.measure.methods import UML
 from auditperf.rulefile import reader
-from auditperf.samples import geometry, placement, sampled, store
-from auditperf.samples.counts import Counts, total
-from auditperf.samples.symbols import Symbols
+from auditperf.samples import store
+from auditperf.samples.counts import DEFAULT_CACHES, Counts, Symbols, parse_cache, total
 from auditperf.source import series, sources
+from auditperf.study import codegen, costs, objects, perf, placement
 from auditperf.verify import builds
 
 pytestmark = pytest.mark.guest
 
 # 64 sets of 8 and of 12, and 128 sets of 4, in which pages alternate between two sets.
-CACHES = (*geometry.DEFAULT, geometry.parse("32:4"))
+CACHES = (*DEFAULT_CACHES, parse_cache("32:4"))
 
 
 def walk(lines, misses, stores=0):
@@ -78,7 +77,7 @@ def known(baseline):
 
 @pytest.fixture(scope="module")
 def study(baseline):
-    return profile.measure(baseline, 37, ["getpid", "stat"], geometry.DEFAULT)[0]
+    return profile.measure(baseline, 37, ["getpid", "stat"], DEFAULT_CACHES)[0]
 
 
 @pytest.mark.parametrize("name", KNOWN)
@@ -116,9 +115,9 @@ def test_only_the_audited_task_runs_audit_code(study):
 
 def test_the_disassembled_loop_is_the_one_that_runs(baseline, study):
     compiled = objects.compile_step(baseline.source, baseline.step, kconfig.BENCH, debug=True)
-    loop = codegen.examine([disassembly.read(path) for path in compiled]).loop
+    loop = codegen.examine([objects.disassemble(path) for path in compiled]).loop
     few = study["getpid"].audited.total
-    more = profile.measure(baseline, 47, ["getpid"], geometry.DEFAULT)[0]["getpid"].audited.total
+    more = profile.measure(baseline, 47, ["getpid"], DEFAULT_CACHES)[0]["getpid"].audited.total
     assert more.instructions - few.instructions == 10 * len(loop.lines)
     assert more.loads - few.loads == 10 * loop.loads
     assert (more.branches - few.branches, more.taken - few.taken) == (
@@ -135,7 +134,7 @@ def test_annotation_shows_the_mask_test_once_for_each_rule(study):
 
 
 def test_the_worst_placement_misses_on_every_rule(baseline):
-    best, worst = (skew.forced(baseline, 37, how, geometry.DEFAULT) for how in placement.FORCED)
+    best, worst = (placement.forced(baseline, 37, how, DEFAULT_CACHES) for how in placement.FORCED)
     assert sorted(best.landing.rules.values()) == [4] * 3 + [5] * 5
     assert list(worst.landing.rules.values()) == [37]
     assert best.counts.instructions == worst.counts.instructions
@@ -180,11 +179,11 @@ def test_analyze_from_end_to_end(tmp_path):
 
 def test_the_jumps_on_boundaries_are_where_the_linked_kernel_has_them(baseline):
     compiled = objects.compile_step(baseline.source, baseline.step, kconfig.BENCH, debug=True)
-    functions = disassembly.read(compiled[0])
+    functions = objects.disassemble(compiled[0])
     name = codegen.examine([functions]).loop.function
     start = Symbols((baseline.path / "System.map").read_text()).addresses[name]
     dump = ["objdump", f"--disassemble={name}", "--insn-width=15", baseline.path / "vmlinux"]
-    linked = {i.address: i.mnemonic for i in disassembly.parse(proc.output(dump))[name]}
+    linked = {i.address: i.mnemonic for i in objects.parse_listing(proc.output(dump))[name]}
     moved = start - functions[name][0].address
     jumps = [i for i in functions[name] if i.conditional]
     assert [linked[moved + i.address] for i in jumps] == [i.mnemonic for i in jumps] != []
@@ -192,7 +191,7 @@ def test_the_jumps_on_boundaries_are_where_the_linked_kernel_has_them(baseline):
 
 @pytest.mark.long
 def test_the_index_is_immune_to_the_worst_placement():
-    worst = skew.forced(build("index"), 37, "worst", geometry.DEFAULT)
+    worst = placement.forced(build("index"), 37, "worst", DEFAULT_CACHES)
     assert list(worst.landing.rules.values()) == [37]
     assert worst.counts.misses == (0, 0)
 
@@ -202,7 +201,9 @@ def test_boots_differ_and_keep_a_users_rules():
     lines = [f"-a always,exit -F arch=b64 -S mount -F uid={uid}" for uid in range(30)]
     rules = reader.from_text("mine", "\n".join([*lines, "-w /etc/passwd -p wa", "-w /srv/ -p w"]))
     built = build(kind=kconfig.UML)
-    boots = skew.timed(UML, [built], rules, [(placement.CHURN, seed) for seed in range(1, 5)], 1)
+    boots = placement.timed(
+        UML, [built], rules, [(placement.CHURN, seed) for seed in range(1, 5)], 1
+    )
     assert {sum(boot.landing.rules.values()) for boot in boots} == {31}
     assert len({str(boot.landing.rules) for boot in boots}) > 1
     assert placement.reachable([boot.landing for boot in boots]) == list(range(0, 64, 8))
@@ -210,7 +211,7 @@ def test_boots_differ_and_keep_a_users_rules():
 
 @pytest.mark.long
 def test_a_guest_with_no_pmu_gives_no_hardware_figures(baseline):
-    assert collect.hardware(Qemu(), baseline, 37, "getpid", "--iterations", "100") == {}
+    assert costs.hardware(Qemu(), baseline, 37, "getpid", "--iterations", "100") == {}
 
 
 @pytest.mark.long
@@ -225,6 +226,6 @@ def test_real_perf_record_finds_the_walk(baseline):
         programs=[selftest.program(), programs.find("perf")],
         memory_mb=512,
     )
-    result = sampled.load(Qemu().cached(baseline, job).out / "result")
+    result = perf.load_sampled(Qemu().cached(baseline, job).out / "result")
     assert next(iter(result.shares)) == "audit_filter_syscall"
     assert result.emulated

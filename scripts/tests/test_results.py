@@ -22,11 +22,11 @@ from auditperf.report import calls, style
 from auditperf.report.table import Table
 from auditperf.report.views import make
 from auditperf.samples import store
-from auditperf.samples.analysis import Analysis
 from auditperf.samples.bench import Result
 from auditperf.samples.workloads import Run
 from auditperf.source import series
 from auditperf.source.sources import Source
+from auditperf.study.analysis import Analysis
 from tiny_kernel import make_series, make_tree, substitute, write
 
 OLD = Path(__file__).with_name("format1")

@@ -7,14 +7,13 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from auditperf import given, options
+from auditperf.commands import options
+from auditperf.commands.options import option
 from auditperf.core import ui
 from auditperf.core.errors import Error
-from auditperf.measure import bundle as plan
-from auditperf.report import campaign as report
-from auditperf.report import document
-from auditperf.samples import campaign as collected
+from auditperf.report import views
 from auditperf.source import series, sources
+from auditperf.study import campaign
 from auditperf.trees import packaging
 
 
@@ -23,71 +22,85 @@ def _kernel(text: str) -> tuple[str, str]:
     return name or release, release
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, dest="action")
-    new = actions.add_parser("prepare", help="make a directory to copy to the bench host")
-    new.add_argument("directory", type=Path)
-    new.add_argument("--base", choices=sources.bases(), default=options.DEFAULT_BASE)
-    which = new.add_mutually_exclusive_group(required=True)
-    which.add_argument(
-        "--series", action="append", help="the baseline and each step, from `auditperf package`"
+_count = partial(option, type=options.positive, metavar="N")
+_kernels = partial(option, exclusive="kernels", action="append")
+
+
+class _Prepare(options.SelftestRequest):
+    directory: Path = option(positional=True, type=Path)
+    base: str = option(sources.DEFAULT_BASE, choices=sources.bases())
+    series: list[str] | None = _kernels(
+        required=True, help="the baseline and each step, from `auditperf package`"
     )
-    which.add_argument(
-        "--step", action="append", help="the baseline and SERIES or SERIES/N, likewise; repeatable"
+    step: list[str] | None = _kernels(
+        help="the baseline and SERIES or SERIES/N, likewise; repeatable"
     )
-    which.add_argument(
-        "--kernel",
-        action="append",
+    kernel: list[tuple[str, str]] | None = _kernels(
         type=_kernel,
         metavar="[NAME=]RELEASE",
         help="any installed kernel; repeatable, and the first is the baseline",
     )
-    count = partial(new.add_argument, type=options.positive, metavar="N")
-    count("--boots", default=20, help="of each step (default: 20)")
-    count("--max-boots", help="default: the plan and two retries a step")
-    count("--repeats", default=5, help="of perf stat in each boot (default: 5)")
-    new.add_argument("--events", default="", help="perf's events, instead of the usual ten")
-    new.add_argument(
-        "--settle", type=int, default=60, metavar="SECONDS", help="after each boot (default: 60)"
-    )
-    new.add_argument("--no-control", action="store_true", help="do not boot the baseline twice")
-    options.add_selftest(new)
-
-    done = actions.add_parser("report", help="report on a directory that has been copied back")
-    done.add_argument("directory", type=Path)
-    done.add_argument("--output", type=Path, metavar="DIR", help="default: the same directory")
+    boots: int = _count(20, help="of each step (default: 20)")
+    max_boots: int | None = _count(help="default: the plan and two retries a step")
+    repeats: int = _count(5, help="of perf stat in each boot (default: 5)")
+    events: str = option("", help="perf's events, instead of the usual ten")
+    settle: int = option(60, type=int, metavar="SECONDS", help="after each boot (default: 60)")
+    no_control: bool = option(False, help="do not boot the baseline twice")
 
 
-def _packaged(args: argparse.Namespace) -> list[tuple[str, str]]:
-    steps = [step for name in args.series or () for step in series.load(args.base, name).steps]
-    steps += [series.step(args.base, name) for name in args.step or ()]
+class _Report(options.Request):
+    directory: Path = option(positional=True, type=Path)
+    output: Path | None = option(type=Path, metavar="DIR", help="default: the same directory")
+
+
+class Request(_Prepare, _Report):
+    action: str
+
+    @classmethod
+    def declare(cls, parser: argparse.ArgumentParser) -> None:
+        add = parser.add_subparsers(required=True, dest="action").add_parser
+        _Prepare.declare(add("prepare", help="make a directory to copy to the bench host"))
+        _Report.declare(add("report", help="report on a directory that has been copied back"))
+
+
+def _packaged(request: Request) -> list[tuple[str, str]]:
+    steps = [
+        step for name in request.series or () for step in series.load(request.base, name).steps
+    ]
+    steps += [series.step(request.base, name) for name in request.step or ()]
     return [
         (step.name, f"*{packaging.local_version(step)}")
         for step in dict.fromkeys([series.BASELINE, *steps])
     ]
 
 
-def _prepare(args: argparse.Namespace) -> None:
-    kernels = list(args.kernel or _packaged(args))
-    if not args.no_control:
-        kernels.insert(1, (collected.CONTROL, kernels[0][1]))
-    arguments = given.selftest(args)
-    chosen = plan.Plan(
-        kernels, args.boots, args.settle, args.repeats, args.events, arguments, args.max_boots
+def _prepare(request: Request) -> None:
+    kernels = list(request.kernel or _packaged(request))
+    if not request.no_control:
+        kernels.insert(1, (campaign.CONTROL, kernels[0][1]))
+    arguments = request.selftest_arguments()
+    chosen = campaign.Schedule(
+        kernels,
+        request.boots,
+        request.settle,
+        request.repeats,
+        request.events,
+        arguments,
+        request.max_boots,
     )
-    plan.write_bundle(chosen, args.directory)
+    campaign.write_bundle(chosen, request.directory)
     ui.say(
-        f"{args.directory} plans {len(chosen.order())} boots. Copy it to the bench host,"
+        f"{request.directory} plans {len(chosen.order())} boots. Copy it to the bench host,"
         " install the kernels there, and as root run: sh campaign.sh check"
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    if args.action == "prepare":
-        _prepare(args)
+def run(request: Request) -> int:
+    if request.action == "prepare":
+        _prepare(request)
         return 0
-    campaign, output = collected.load(args.directory), args.output or args.directory
-    document.write(report.document(campaign), output)
-    if campaign.short:
-        raise Error(f"the report is incomplete: {report.shortfall(campaign)}")
+    returned = campaign.load(request.directory)
+    views.make(request.directory, request.output or request.directory)
+    if returned.short:
+        raise Error(f"the report is incomplete: {campaign.shortfall(returned)}")
     return 0

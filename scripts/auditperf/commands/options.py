@@ -5,13 +5,18 @@ import dataclasses
 import shlex
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, dataclass_transform
 
 from auditperf.build.kernel import Builder
 from auditperf.core import cache, hostcheck, ui
+from auditperf.core.errors import Error
 from auditperf.guest import audit
-from auditperf.rulefile import RuleSet, host, names, silence
+from auditperf.rulefile import RuleSet, host, names, reader, silence
+from auditperf.samples import counts
+from auditperf.samples.calls import PLAIN
+from auditperf.samples.records import STUDY_RULES
 from auditperf.source import plan, sources
 from auditperf.source.sources import Source
 
@@ -28,7 +33,7 @@ def option(default: object = None, **keywords: Any) -> Any:
 
     The keywords are add_argument()'s, and `positional`, `short` for a second spelling,
     `heading` to stand under in the help, and `exclusive`, which names a group whose options cannot
-    be given together.
+    be given together. The first of those may be `required` for the whole group.
     """
     if default is False:
         keywords["action"] = "store_true"
@@ -53,16 +58,18 @@ class Request:
         headings: dict[str | None, Any] = {None: parser}
         for field in dataclasses.fields(cls):  # type: ignore[arg-type]
             keywords = dict(field.metadata)
-            names = [f"--{field.name.rstrip('_').replace('_', '-')}"]
-            if keywords.pop("positional", False):
-                names = [field.name]
+            names = [field.name]
+            if not keywords.pop("positional", False):
+                names = [f"--{field.name.rstrip('_').replace('_', '-')}"]
+                keywords["dest"] = field.name
             if "short" in keywords:
                 names.insert(0, keywords.pop("short"))
             heading, group = keywords.pop("heading", None), keywords.pop("exclusive", None)
             if heading not in headings:
                 headings[heading] = parser.add_argument_group(heading)
             if group and group not in groups:
-                groups[group] = headings[heading].add_mutually_exclusive_group()
+                required = keywords.pop("required", False)
+                groups[group] = headings[heading].add_mutually_exclusive_group(required=required)
             container = groups.get(group, headings[heading])
             container.add_argument(*names, default=field.default, **keywords)
 
@@ -223,6 +230,60 @@ class GuestRequest(BuildRequest):
             if value is not True:
                 words += map(_last_part, value if isinstance(value, list) else [value])
         return shlex.join(words)
+
+
+class PluginRequest(GuestRequest):
+    """Of a command that runs calls under the QEMU plugin."""
+
+    rules: str = option(
+        Unchosen(STUDY_RULES),
+        metavar="FILE|N",
+        help="an auditctl rule file, or a number of the kselftest's rules (default: %(default)s)",
+    )
+    cache: list[counts.Geometry] | None = option(
+        type=counts.parse_cache,
+        action="append",
+        metavar="L1D",
+        help="a cache to model: skylake-x, ice-lake or KIB:WAYS[:LINE]; may be repeated "
+        "(default: the first two)",
+    )
+
+    def caches(self) -> list[counts.Geometry]:
+        return list(dict.fromkeys(self.cache or counts.DEFAULT_CACHES))
+
+    def rules_or_count(self, loginuid: int | None = None) -> RuleSet | int:
+        if not self.rules.isdecimal():
+            found = self.read_rules(Path(self.rules))
+            silence.check_tasks(found, [loginuid])
+            return found
+        if int(self.rules) > reader.MAX_RULES:
+            raise Error(f"{self.rules} rules are more than the limit of {reader.MAX_RULES:,}")
+        return int(self.rules)
+
+
+_selftest_option = partial(option, heading="what to measure")
+_selftest_number = partial(_selftest_option, type=int, metavar="N")
+
+
+class SelftestRequest(Request):
+    """Of a command that hands options on to audit_bench."""
+
+    syscall: str | None = _selftest_option(choices=PLAIN, help="default: getpid")
+    iterations: int | None = _selftest_number(type=positive, help="calls in a run")
+    runs: int | None = _selftest_number(type=positive, help="runs in a repeat")
+    cpu: int | None = _selftest_number(help="the CPU to pin to")
+    loginuid: int | None = _selftest_number(help="the task's login uid")
+    no_context: bool = _selftest_option(False, help="a task that is not audited")
+    rules: int | None = _selftest_number(exclusive="rules", help="rules to load (default: 37)")
+    live: bool = _selftest_option(False, exclusive="rules", help="use the host's rules as they are")
+
+    def selftest_arguments(self) -> list[str]:
+        valued = ("syscall", "iterations", "runs", "cpu", "loginuid", "rules")
+        words = [
+            f"--{name}={value}" for name in valued if (value := getattr(self, name)) is not None
+        ]
+        flags = {"--live": self.live, "--no-context": self.no_context}
+        return words + [flag for flag, chosen in flags.items() if chosen]
 
 
 def _last_part(value: object) -> str:

@@ -6,7 +6,6 @@ counts instructions, and shows no time.
 On this host it needs root, and loads and removes audit rules unless --live is given.
 """
 
-import argparse
 import os
 import shutil
 import subprocess
@@ -14,38 +13,38 @@ import sys
 import tempfile
 from pathlib import Path
 
-from auditperf import given, options
+from auditperf.build import kconfig
+from auditperf.commands import options
+from auditperf.commands.options import many, option
 from auditperf.core import data
 from auditperf.core.errors import Error
 from auditperf.guest import selftest
 from auditperf.guest.qemu import Qemu, kvm_works
-from auditperf.report import perf
-from auditperf.samples import perfstat
+from auditperf.source import series
+from auditperf.study import perf
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--guest", metavar="STEP", help="boot baseline, SERIES or SERIES/N instead")
-    where.add_argument(
-        "--read",
+class Request(options.SelftestRequest, options.BuildRequest):
+    guest: str | None = option(
+        exclusive="where", metavar="STEP", help="boot baseline, SERIES or SERIES/N instead"
+    )
+    read: list[Path] | None = many(
+        exclusive="where",
         type=Path,
-        nargs="+",
-        action="extend",
         metavar="DIR",
         help="only show these results, or those in this directory, each against the first",
     )
-    parser.add_argument("--output", type=Path, metavar="DIR", help="keep the raw result here")
-    parser.add_argument("--markdown", action="store_true", help="print Markdown")
-    parser.add_argument("--repeats", type=options.positive, default=5, metavar="N")
-    parser.add_argument("--events", help="perf's events to count, instead of the usual ten")
-    options.add_selftest(parser)
-    options.add_build(parser)
+    output: Path | None = option(type=Path, metavar="DIR", help="keep the raw result here")
+    markdown: bool = option(False, help="print Markdown")
+    repeats: int = option(5, type=options.positive, metavar="N")
+    events: str | None = option(help="perf's events to count, instead of the usual ten")
 
 
-def _in_guest(args: argparse.Namespace, arguments: list[str], result: Path) -> None:
-    built = given.kernel(args, args.guest, "bench")
+def _in_guest(request: Request, arguments: list[str], result: Path) -> None:
+    step = series.step(request.base, str(request.guest))
+    built = request.builder().build(step, kconfig.BENCH)
     machine = Qemu("kvm" if kvm_works(built) else "icount")
-    if machine.mode == "icount" and not args.iterations:
+    if machine.mode == "icount" and not request.iterations:
         # A count needs few calls, and most runs are then too short to meet a timer interrupt.
         arguments = [*arguments, "--iterations=500"]
     outcome = machine.run(built, selftest.under_perf(arguments))
@@ -71,32 +70,32 @@ def _on_host(arguments: list[str], result: Path) -> None:
         raise Error(done.stderr.strip() or f"perf-stat.sh ended with status {done.returncode}")
 
 
-def _measure(args: argparse.Namespace) -> perfstat.Result:
-    if args.output and args.output.exists():
-        raise Error(f"{args.output} exists already")
-    if args.output:
-        args.output.parent.mkdir(parents=True, exist_ok=True)
-    events = ["-e", args.events] if args.events else []
-    arguments = ["-r", str(args.repeats), *events, "--", *given.selftest(args)]
+def _measure(request: Request) -> perf.StatRun:
+    if request.output and request.output.exists():
+        raise Error(f"{request.output} exists already")
+    if request.output:
+        request.output.parent.mkdir(parents=True, exist_ok=True)
+    events = ["-e", request.events] if request.events else []
+    arguments = ["-r", str(request.repeats), *events, "--", *request.selftest_arguments()]
     with tempfile.TemporaryDirectory() as scratch:
-        result = args.output or Path(scratch, "result")
-        if args.guest:
-            _in_guest(args, arguments, result)
+        result = request.output or Path(scratch, "result")
+        if request.guest:
+            _in_guest(request, arguments, result)
         else:
             _on_host(arguments, result)
-        return perfstat.load(result)
+        return perf.load(result)
 
 
-def _read(paths: list[Path]) -> list[perfstat.Result]:
+def _read(paths: list[Path]) -> list[perf.StatRun]:
     results = []
     for path in paths:
-        results += perfstat.in_order([csv.parent for csv in path.glob("*/perf.csv")] or [path])
+        results += perf.in_order([csv.parent for csv in path.glob("*/perf.csv")] or [path])
     return results
 
 
-def run(args: argparse.Namespace) -> int:
-    table = perf.counted(_read(args.read) if args.read else [_measure(args)])
-    if args.markdown:
+def run(request: Request) -> int:
+    table = perf.counters_table(_read(request.read) if request.read else [_measure(request)])
+    if request.markdown:
         sys.stdout.buffer.write(table.markdown().encode())
     else:
         table.show()

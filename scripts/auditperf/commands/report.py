@@ -13,8 +13,9 @@ from auditperf.core.errors import Error
 from auditperf.report import document, views
 from auditperf.report.document import Document, Section
 from auditperf.report.table import Table
-from auditperf.samples import perfstat, store
+from auditperf.samples import store
 from auditperf.source import series
+from auditperf.study import perf
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -79,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
                 f"{top} holds no result of bench, workloads, analyze, perf-stat or campaign"
             )
         counted = [path for path in results if (path / "perf.csv").is_file()]
-        runs += perfstat.in_order(counted)
+        runs += perf.in_order(counted)
         for path in (path for path in results if path not in counted):
             directory = path if path.is_dir() else path.parent
             if args.out:

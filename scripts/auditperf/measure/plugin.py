@@ -12,8 +12,7 @@ from auditperf.core.errors import Error
 from auditperf.guest import programs, qemu
 from auditperf.guest.job import Outcome
 from auditperf.guest.qemu import Qemu
-from auditperf.samples.counts import Counts
-from auditperf.samples.geometry import Geometry
+from auditperf.samples.counts import Counts, Geometry
 
 C = Path(__file__).with_name("c")
 _MOST_CACHES = 8

@@ -21,9 +21,7 @@ from auditperf.measure.probes import TIMEOUT
 from auditperf.measure.rounds import Entrant
 from auditperf.rulefile.reader import RuleSet
 from auditperf.samples import calls as table
-from auditperf.samples.counts import CALLS, Counts, total
-from auditperf.samples.geometry import Geometry
-from auditperf.samples.symbols import Symbols
+from auditperf.samples.counts import CALLS, Counts, Geometry, Symbols, total
 
 RECORD, REQUEST = "audit_log_end", "fuse_request_end"
 _WARM_UP = 3

@@ -9,13 +9,11 @@ from auditperf.core import decoding
 from auditperf.core.decoding import Incomplete
 from auditperf.report import (
     calls,
-    campaign,
     counts,
     curves,
     document,
     events,
     labels,
-    perf,
     plots,
     steps,
     style,
@@ -23,12 +21,13 @@ from auditperf.report import (
 )
 from auditperf.report.document import Block, Document, Plot, Section
 from auditperf.report.table import Table
-from auditperf.samples import perfstat, store
-from auditperf.samples.analysis import Analysis
+from auditperf.samples import store
 from auditperf.samples.bench import Result, RuleFile
-from auditperf.samples.campaign import Campaign
-from auditperf.samples.sampled import Sampled
 from auditperf.samples.workloads import Run
+from auditperf.study import analysis, campaign, perf
+from auditperf.study.analysis import Analysis
+from auditperf.study.campaign import Campaign
+from auditperf.study.perf import Sampled
 
 # For each suite: its tables, and what draws its plot.
 _SUITES: dict[str, tuple[Callable[[Any], list[Table]], Callable[[Any, Any], None] | None]] = {
@@ -109,9 +108,9 @@ def _suite(result: Result | Run) -> Document:
     return Document(result.suite, [Section("", blocks)], figures)
 
 
-def side_by_side(runs: Sequence[perfstat.Result]) -> Document:
+def side_by_side(runs: Sequence[perf.StatRun]) -> Document:
     name = "perf-stat" if len(runs) > 1 else "report"
-    return Document(name, [Section("", [perf.counted(runs)])])
+    return Document(name, [Section("", [perf.counters_table(runs)])])
 
 
 def view(stored: store.Stored) -> Document:
@@ -120,16 +119,13 @@ def view(stored: store.Stored) -> Document:
             return _suite(stored)
         case Campaign():
             return campaign.document(stored)
-        case perfstat.Result():
+        case perf.StatRun():
             return side_by_side([stored])
         case Sampled():
-            return Document("report", [Section("", [perf.sampled([stored])])])
+            return Document("report", [Section("", [perf.sampled_table([stored])])])
         case Analysis():
-            # It imports scipy, which the others should not wait for.
-            from auditperf.report.analysis import summary
-
             stored.check()
-            return summary.view(stored)
+            return analysis.view(stored)
 
 
 def load(path: Path, kind: type[Run | Analysis] | None = None) -> Document:

@@ -8,13 +8,13 @@ from typing import TypeVar
 
 from auditperf.core import cache, decoding
 from auditperf.core.errors import Error
-from auditperf.samples import campaign, perfstat, sampled
-from auditperf.samples.analysis import Analysis
 from auditperf.samples.bench import Result
 from auditperf.samples.records import FORMAT
 from auditperf.samples.workloads import Run
+from auditperf.study import campaign, perf
+from auditperf.study.analysis import Analysis
 
-Stored = Result | Run | Analysis | campaign.Campaign | perfstat.Result | sampled.Sampled
+Stored = Result | Run | Analysis | campaign.Campaign | perf.StatRun | perf.Sampled
 _Record = TypeVar("_Record", bound=Result | Run | Analysis)
 
 # How a file's name ends, and what it holds. The suite's name comes before that.
@@ -27,8 +27,8 @@ _WHAT = {
 # Shell on a bench host writes the other results, as directories. Each is known by one file.
 _DIRECTORIES: dict[str, Callable[[Path], Stored]] = {
     "plan": campaign.load,
-    "addresses": sampled.load,
-    "perf.csv": perfstat.load,
+    "addresses": perf.load_sampled,
+    "perf.csv": perf.load,
 }
 
 

@@ -1,0 +1,1 @@
+"""The study's analysis: layout, generated code, cache placement, perf and campaigns."""

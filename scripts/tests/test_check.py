@@ -66,7 +66,8 @@ def test_every_series_round_trips(base, tmp_path):
             with pytest.raises(Error, match="only lists other series"):
                 editing.save(tree)
             continue
-        for path in editing.save(tree, tmp_path / f"saved-{name}").iterdir():
+        editing.save(tree, saved := tmp_path / f"saved-{name}")
+        for path in saved.iterdir():
             assert path.read_text() == (chosen.path / path.name).read_text()
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from auditperf.source import series, sources
-from auditperf.trees import writing
 from auditperf.trees.git import Repository
 from tiny_kernel import (
     auditperf,
@@ -48,10 +47,7 @@ def test_the_tree_shares_no_file_with_the_cache(work, source):
     assert snapshot(pristine) == snapshot(source)
 
 
-@pytest.mark.parametrize("exchange", [True, False])
-def test_save_renews_patches_and_summary_but_keeps_prose(work, patches, monkeypatch, exchange):
-    if not exchange:
-        monkeypatch.setattr(writing, "_exchange", lambda *_: False)
+def test_save_renews_patches_and_summary_but_keeps_prose(work, patches):
     work.git("commit", "--amend", "-m", "audit: renamed")
     (work.path / "kernel/fork.c").write_text("int spoon;\n")
     work.commit("fork: third")

@@ -98,20 +98,25 @@ def text(files: Files, name: str) -> str:
     return code.decode(files.get(name) or b"")
 
 
+def spelling(files: Files, name: str) -> dict[str, str]:
+    """For the file `name`: what this tree calls each name that it lacks and other kernels have."""
+    groups = tomllib.loads(_RENAMES.read_text("utf-8"))["same"]
+    known, content = set(code.read(text(files, NAMES_HEADER)).words), text(files, name)
+    pairs = ((old, new) for group in groups for new in known & {*group} for old in group)
+    return {old: new for old, new in pairs if old not in known and old not in content}
+
+
+def respelled(new_code: str, names: Mapping[str, str]) -> str:
+    for old, new in names.items():
+        new_code = re.sub(rf"\b{old}\b", new, new_code)
+    return new_code
+
+
 def renamed(form: Form, files: Files) -> Form:
     """Spell the names that kernels have changed as this tree does."""
-    groups = tomllib.loads(_RENAMES.read_text("utf-8"))["same"]
-    known = set(code.read(text(files, NAMES_HEADER)).words)
-    spelling = {old: new for group in groups for new in known & {*group} for old in group}
-
-    def respelled(hunk: Hunk) -> Hunk:
-        lines = hunk.lines
-        for old, new in spelling.items():
-            if old not in known and old in "".join(lines) and old not in text(files, hunk.file):
-                lines = tuple(re.sub(rf"\b{old}\b", new, line) for line in lines)
-        return hunk if lines == hunk.lines else replace(hunk, lines=lines)
-
-    return Form(form.base, [respelled(hunk) for hunk in form.hunks])
+    names = {name: spelling(files, name) for name in {hunk.file for hunk in form.hunks}}
+    lines = (tuple(respelled(line, names[h.file]) for line in h.lines) for h in form.hunks)
+    return Form(form.base, [replace(h, lines=n) for h, n in zip(form.hunks, lines, strict=True)])
 
 
 def _placed(hunk: Hunk, content: str, mode: Mode) -> Sequence[Splice | Misfit]:

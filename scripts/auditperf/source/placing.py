@@ -263,7 +263,7 @@ class _Placer:
         if not (source.starts_line(run.start) and source.starts_line(run.stop)) or (
             {first, last} & source.in_comment
         ):
-            text = _text(added).strip() + "\n" * ("//" in _text(added[-1:]))
+            text = _text(added).strip() + ("\n" if "//" in _text(added[-1:]) else "")
             return Splice(source.spans[run.start][0], source.spans[run.stop - 1][1], text)
         text = self._indented(added, edit.removed[len(lead) :], first)
         floor = source.last_line_of(run.start - 1) + 1

@@ -1,7 +1,5 @@
 """Works out, by content alone, what a series would do to a tree. The tree is only read."""
 
-import email
-import email.policy
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -75,23 +73,10 @@ def read(tree: Path, name: str) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
-def _describe(patch: Patch) -> tuple[str, str]:
-    mail = email.message_from_bytes(patch.path.read_bytes(), policy=email.policy.default)
-    payload = mail.get_payload(decode=True)
-    text = payload.decode(errors="replace") if isinstance(payload, bytes) else ""
-    body = re.split(r"^(?:---(?:$| )|diff -|Index: )", text, maxsplit=1, flags=re.M)[0]
-    return body.strip(), str(mail["From"] or "")
-
-
-def _shipped_base(patch: Patch) -> str | None:
-    directory = patch.path.parent.parent
-    return directory.name if directory.parent == data.PATCHES else None
-
-
 def _forms(patch: Patch) -> dict[str, Patch]:
     """The patch, and then those of the other bases that have its series and subject."""
-    forms, name = {_shipped_base(patch) or "": patch}, patch.path.parent.name
-    for base in sources.bases() if _shipped_base(patch) else ():
+    forms, name = {patch.base or "": patch}, patch.path.parent.name
+    for base in sources.bases() if patch.base else ():
         if base not in forms and name in series.names(base):
             for other in series.load(base, name).patches:
                 if other.subject == patch.subject:
@@ -113,9 +98,8 @@ def _verbatim(tree: Path, patches: Sequence[Patch]) -> list[Change]:
 def _change(patch: Patch, fit: Fit, original: Files, before: Files) -> Change:
     status = Status.CONFLICTS if fit.problems else Status.APPLIES
     notes = [note.against(original, before) for note in fit.problems or fit.remarks]
-    return Change(
-        patch.subject, status, [*fit.borrowed, *notes], fit.files, *_describe(patch), fit.misfit
-    )
+    details, author = [*fit.borrowed, *notes], patch.header("From")
+    return Change(patch.subject, status, details, fit.files, patch.body, author, fit.misfit)
 
 
 def _tolerant(tree: Path, patches: Sequence[Patch], exact: bool) -> list[Change]:
@@ -255,7 +239,7 @@ def patched_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | Non
     """What `apply` would make of the files that `patches` touch. None is a deleted file."""
     if not patches:
         return {}
-    base, name = _shipped_base(patches[0]), patches[0].path.parent.name
+    base, name = patches[0].base, patches[0].path.parent.name
     whole = series.load(base, name).patches if base else ()
     if not base or tuple(patches) != whole[: len(patches)]:
         changes = _verbatim(tree, patches)

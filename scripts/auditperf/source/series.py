@@ -23,18 +23,36 @@ _SUBJECT_PREFIX = re.compile(r"^Subject: \[[^]]*\]", re.M)
 
 
 @memoize
-def _subject(header: bytes) -> str:
-    mail = email.message_from_bytes(header, policy=email.policy.default)
-    return re.sub(r"^\[[^]]*\] *", "", str(mail["Subject"] or ""))
+def _header(headers: bytes, name: str) -> str:
+    return str(email.message_from_bytes(headers, policy=email.policy.default)[name] or "")
 
 
 @dataclass(frozen=True)
 class Patch:
     path: Path
 
+    def header(self, name: str) -> str:
+        return _header(self.path.read_bytes().partition(b"\n\n")[0], name)
+
     @property
     def subject(self) -> str:
-        return _subject(self.path.read_bytes().partition(b"\n\n")[0]) or self.path.stem
+        return re.sub(r"^\[[^]]*\] *", "", self.header("Subject")) or self.path.stem
+
+    @property
+    def body(self) -> str:
+        payload = email.message_from_bytes(self.path.read_bytes()).get_payload(decode=True)
+        text = payload.decode(errors="replace") if isinstance(payload, bytes) else ""
+        return re.split(r"^(?:---(?:$| )|diff -|Index: )", text, maxsplit=1, flags=re.M)[0].strip()
+
+    @property
+    def message(self) -> str:
+        return f"{self.subject}\n\n{self.body}\n"
+
+    @property
+    def base(self) -> str | None:
+        """None unless auditperf ships the patch."""
+        directory = self.path.parent.parent
+        return directory.name if directory.parent == data.PATCHES else None
 
     @property
     def files(self) -> list[str]:

@@ -54,8 +54,9 @@ def export(
         for change in changes:
             writing.write(repository.path, change.files)
             writer = author or change.author
-            repository.commit(change.message, *[f"--author={writer}"] * bool(writer))
-        cover, *patches = repository.format(new, *[f"-v{version}"] * bool(version), sender=author)
+            repository.commit(change.message, *([f"--author={writer}"] if writer else []))
+        options = [f"-v{version}"] if version else []
+        cover, *patches = repository.format(new, *options, sender=author)
         generated = Cover.parse(cover.read_text("utf-8"))
         header = generated.header.replace("*** SUBJECT HERE ***", Patch(written).subject)
         if not (header + text + generated.summary).isascii() and "charset" not in header:

@@ -1,9 +1,7 @@
 """Changes several files together, or makes a directory. All that needs space comes first."""
 
-import ctypes
 import fcntl
 import os
-import shutil
 import signal
 import stat
 import tempfile
@@ -14,9 +12,6 @@ from pathlib import Path
 from auditperf.core import ui
 from auditperf.core.errors import Error
 from auditperf.source.fitting import Files
-
-_AT_FDCWD = -100
-_RENAME_EXCHANGE = 2
 
 
 @contextmanager
@@ -143,26 +138,9 @@ def require_new(path: Path) -> None:
 
 @contextmanager
 def new_directory(path: Path) -> Iterator[Path]:
-    """An empty directory that takes the place of `path` if the block succeeds."""
+    """An empty directory that becomes `path`, which is absent or empty, if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(dir=path.parent, prefix=f".{path.name}."))
-    new, old = scratch / "new", scratch / "old"
-    try:
-        new.mkdir()
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
+        (new := Path(scratch, "new")).mkdir()
         yield new
-        if not path.exists():
-            new.rename(path)
-        elif not _exchange(new, path):
-            path.rename(old)
-            new.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(scratch)
-
-
-def _exchange(one: Path, other: Path) -> bool:
-    """Swap in one step. NFS and some C libraries cannot."""
-    call = getattr(ctypes.CDLL(None), "renameat2", None)
-    arguments = (_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE)
-    return call is not None and call(*arguments) == 0
+        new.rename(path)

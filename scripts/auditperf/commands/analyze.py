@@ -63,13 +63,15 @@ def _collect(request: Request) -> Path:
     builder, kind = request.builder(), kconfig.PROFILES[request.profile]
     recorded = ["series", "part", "keep", "each", "syscall", "compiler", "boots", "rules"]
     models = "".join(f" --cache {geometry.option}" for geometry in request.cache or ())
+    host = hostcheck.describe()
+    if not isinstance(rules, int):
+        host["audit"] = audit.version(request.audit)
     found = Analysis(
         request.base,
         analysis.inputs(builder, chosen.steps, rules, kind),
         [request.command_line("analyze", recorded) + models],
         profile.describe(rules),
-        hostcheck.describe()
-        | ({} if isinstance(rules, int) else {"audit": audit.version(request.audit)}),
+        host,
         request.caches(),
         chosen.describe(),
         list(chosen.notes),
@@ -78,18 +80,20 @@ def _collect(request: Request) -> Path:
         found = analysis.extend(store.load(out, Analysis), found, parts)
     collector = analysis.Collector(found, builder, chosen.steps, rules, kind)
     if "layout" in parts:
-        collector.layout()
+        collector.add_layout()
     if "code" in parts:
-        collector.code(compilers)
+        collector.add_code(compilers)
     built = chosen if request.each else lineup.choose(request.base, names, _EACH_UP_TO)
     if "jumps" in parts:
-        collector.jumps(built.steps)
+        collector.add_jumps(built.steps)
     if "counts" in parts:
-        collector.counts(built.steps, list(dict.fromkeys(request.syscall or ["getpid", "stat"])))
+        collector.add_counts(
+            built.steps, list(dict.fromkeys(request.syscall or ["getpid", "stat"]))
+        )
     if "placement" in parts:
-        collector.placement()
+        collector.add_placement()
     if "timing" in parts:
-        collector.timing(request.boots or _BOOTS, request.trial)
+        collector.add_timing(request.boots or _BOOTS, request.trial)
     return store.save(found, out)
 
 

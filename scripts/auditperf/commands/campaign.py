@@ -78,14 +78,13 @@ def _prepare(request: Request) -> None:
     kernels = list(request.kernel or _packaged(request))
     if not request.no_control:
         kernels.insert(1, (campaign.CONTROL, kernels[0][1]))
-    arguments = request.selftest_arguments()
     chosen = campaign.Schedule(
         kernels,
         request.boots,
         request.settle,
         request.repeats,
         request.events,
-        arguments,
+        request.selftest_arguments(),
         request.max_boots,
     )
     campaign.write_bundle(chosen, request.directory)
@@ -102,5 +101,5 @@ def run(request: Request) -> int:
     returned = campaign.load(request.directory)
     views.make(request.directory, request.output or request.directory)
     if returned.short:
-        raise Error(f"the report is incomplete: {campaign.shortfall(returned)}")
+        raise Error(f"the report is incomplete: {returned.shortfall}")
     return 0

@@ -7,8 +7,6 @@ Nothing is built or booted.
 
 import argparse
 import json
-import re
-from collections import defaultdict
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +30,7 @@ def _amount(text: str) -> float:
 
 
 _load_option = partial(options.option, heading="the load, as it runs now")
+_load_amount = partial(_load_option, type=_amount, metavar="N")
 _event_option = partial(options.option, heading="its recorded events")
 _cost_option = partial(options.option, heading="the cost of a call")
 _AS_IN_THE_STUDY = "to turn counts into time (default: %(default)s, as in the study)"
@@ -44,21 +43,13 @@ class Request(options.Request):
         metavar="FILE",
         help="from strace -c, perf trace -s or perf stat; - is stdin",
     )
-    rate: float | None = _load_option(
-        type=_amount, metavar="N", help="syscalls a second, such as 50k"
-    )
+    rate: float | None = _load_amount(help="syscalls a second, such as 50k")
     mix: str | None = _load_option(
         metavar="read=N,...", help="calls a second of each, or with --rate their weights"
     )
-    seconds: float | None = _load_option(
-        type=_amount, metavar="S", help="how long the calls in FILE took"
-    )
-    instructions: float | None = _load_option(
-        type=_amount, metavar="N", help="executed meanwhile, the kernel's too"
-    )
-    cpus: int | None = _load_option(
-        type=options.positive, metavar="N", help="give the share of this many CPUs"
-    )
+    seconds: float | None = _load_amount(metavar="S", help="how long the calls in FILE took")
+    instructions: float | None = _load_amount(help="executed meanwhile, the kernel's too")
+    cpus: int | None = _load_amount(type=options.positive, help="give the share of this many CPUs")
     events: str | None = _event_option(
         exclusive="events",
         metavar="N|execve=N,...",
@@ -122,24 +113,13 @@ def _load(request: Request) -> Load:
 
 
 def _rates(request: Request) -> dict[str, float]:
-    """Events a second, by the measured call that stands for them."""
     if request.log:
-        events = audit_log.load(request.log)
-        if events.seconds < 1:
-            raise Error(f"the events in {request.log} span less than a second; give --events")
-        return {kind: count / events.seconds for kind, count in events.kinds().items()}
-    if request.events is None:
-        if request.event_result:
-            raise Error("--event-result needs --events or --log")
-        return {}
-    if not re.search("[=:]", request.events):
-        return {audit_log.PLAIN: load.amount(request.events)}
-    if "%" in request.events:
-        raise Error("--events takes events a second, not percentages")
-    rates: dict[str, float] = defaultdict(float)
-    for name, rate in load.mix(request.events).items():
-        rates[audit_log.LIKE_SYSCALL.get(name, audit_log.PLAIN)] += rate
-    return dict(rates)
+        return audit_log.rates_in(request.log)
+    if request.events is not None:
+        return audit_log.parse_rates(request.events)
+    if request.event_result:
+        raise Error("--event-result needs --events or --log")
+    return {}
 
 
 def run(request: Request) -> int:

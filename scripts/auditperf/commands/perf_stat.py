@@ -86,15 +86,9 @@ def _measure(request: Request) -> perf.StatRun:
         return perf.load(result)
 
 
-def _read(paths: list[Path]) -> list[perf.StatRun]:
-    results = []
-    for path in paths:
-        results += perf.in_order([csv.parent for csv in path.glob("*/perf.csv")] or [path])
-    return results
-
-
 def run(request: Request) -> int:
-    table = perf.counters_table(_read(request.read) if request.read else [_measure(request)])
+    runs = perf.load_all(request.read) if request.read else [_measure(request)]
+    table = perf.counters_table(runs)
     if request.markdown:
         sys.stdout.buffer.write(table.markdown().encode())
     else:

@@ -4,6 +4,7 @@ import grp
 import os
 import platform
 import pwd
+import re
 import shutil
 import stat
 from collections import defaultdict
@@ -107,7 +108,7 @@ def _as_configured(rules: RuleSet) -> RuleSet:
     origins = defaultdict(list)
     for line in reader.kernel_order(configured.lines):
         if listed := _listed_as(line):
-            origins[listed].append(line.text.replace("-A", "-a", line.text.startswith("-A")))
+            origins[listed].append(re.sub("^-A", "-a", line.text))
     found = {
         line: replace(line, text=texts.pop(0), perm_first=False)
         for line in rules.maybe_never

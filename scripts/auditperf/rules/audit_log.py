@@ -1,12 +1,13 @@
 """Counts the syscall events of an audit log, by key and by the measured call most like each."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from auditperf.core.errors import Error
+from auditperf.samples.load import amount, mix
 
 PLAIN = "recorded-fchmod"
 LIKE_SYSCALL = {
@@ -70,3 +71,23 @@ def read(name: str, lines: Iterable[bytes]) -> Events:
 def load(path: Path) -> Events:
     with path.open("rb") as lines:
         return read(str(path), (part for line in lines for part in line.split(b"\r")))
+
+
+def rates_in(path: Path) -> dict[str, float]:
+    """Events a second, by the measured call that stands for them."""
+    events = load(path)
+    if events.seconds < 1:
+        raise Error(f"the events in {path} span less than a second; give --events")
+    return {kind: count / events.seconds for kind, count in events.kinds().items()}
+
+
+def parse_rates(text: str) -> dict[str, float]:
+    """The same from one number, or from `execve=N,...`."""
+    if not re.search("[=:]", text):
+        return {PLAIN: amount(text)}
+    if "%" in text:
+        raise Error("--events takes events a second, not percentages")
+    rates: dict[str, float] = defaultdict(float)
+    for name, rate in mix(text).items():
+        rates[LIKE_SYSCALL.get(name, PLAIN)] += rate
+    return dict(rates)

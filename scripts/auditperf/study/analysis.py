@@ -20,10 +20,14 @@ from auditperf.report.table import Table
 from auditperf.samples.counts import Geometry, Symbols
 from auditperf.samples.records import KINDS, Host, StepInfo
 from auditperf.source import plan
-from auditperf.source.series import BASELINE, Step
+from auditperf.source.series import BASELINE, Step, StepName
 from auditperf.study import codegen, costs, layout, objects, placement, skew
 from auditperf.study.costs import Cost
 from auditperf.study.placement import CHURN, FORCED, Boot, Forced
+
+FORCED_BOOTS = 8
+_MOST_PLACED = 500
+_PMUS = Path("/sys/bus/event_source/devices")
 
 
 @dataclass
@@ -98,11 +102,6 @@ def extend(old: Analysis, new: Analysis, parts: Sequence[str]) -> Analysis:
     return kept
 
 
-FORCED_BOOTS = 8
-_MOST_PLACED = 500
-_PMUS = Path("/sys/bus/event_source/devices")
-
-
 def check_possible(parts: list[str], compilers: list[str], rules: profile.Rules) -> None:
     tools = {"layout": ["pahole"], "code": ["objdump", *compilers], "jumps": ["objdump"]}
     if absent := [t for part in parts for t in tools.get(part, ()) if not shutil.which(t)]:
@@ -155,7 +154,7 @@ class Collector:
 
     def _ends(self) -> list[Step]:
         """The baseline, and the last step of each series."""
-        return list({step.name.partition("/")[0]: step for step in self.steps}.values())
+        return list({StepName.parse(step.name).series: step for step in self.steps}.values())
 
     def _compared(self) -> list[Step]:
         """Placement takes many boots, so it is tried on the first and the last step only."""
@@ -164,40 +163,38 @@ class Collector:
     def _has_counters(self) -> bool:
         return any(_PMUS.glob("cpu*")) and kvm_works(self._build(BASELINE))
 
-    def layout(self) -> None:
+    def add_layout(self) -> None:
         for step in self._ends():
             structs = layout.structs_in(self._objects(step, self.builder.compiler))
             self.analysis.layouts.append(layout.Layout(step.name, structs))
 
-    def code(self, compilers: Sequence[str]) -> None:
+    def add_code(self, compilers: Sequence[str]) -> None:
         for compiler in compilers:
             version = kernel.compiler_version(compiler)
             for step in self.steps:
-                code = codegen.examine(
-                    list(map(objects.disassemble, self._objects(step, compiler)))
-                )
+                listings = [objects.disassemble(path) for path in self._objects(step, compiler)]
+                code = codegen.examine(listings)
                 self.analysis.compiled.append(codegen.Compiled(step.name, version, code))
 
-    def jumps(self, steps: Sequence[Step]) -> None:
+    def add_jumps(self, steps: Sequence[Step]) -> None:
         for step in steps:
             linked = Symbols((self._build(step).path / "System.map").read_text()).addresses
             functions = objects.disassemble(self._objects(step, self.builder.compiler)[0])
             found = codegen.on_boundaries(functions, linked)
             self.analysis.alignments.append(codegen.Alignment(step.name, found))
 
-    def counts(self, steps: Sequence[Step], syscalls: Sequence[str]) -> None:
+    def add_counts(self, steps: Sequence[Step], syscalls: Sequence[str]) -> None:
         caches, has_pmu = self.analysis.caches, self._has_counters()
         for built in map(self._build, steps):
             self.analysis.costs += costs.count(built, self.rules, syscalls, caches, has_pmu)
 
-    def placement(self) -> None:
+    def add_placement(self) -> None:
         for built in map(self._build, self._compared()):
-            caches = self.analysis.caches
-            self.analysis.forced += (
-                placement.forced(built, self.rules, how, caches) for how in FORCED
-            )
+            for how in FORCED:
+                forced = placement.forced(built, self.rules, how, self.analysis.caches)
+                self.analysis.forced.append(forced)
 
-    def timing(self, boots: int, trial: int) -> None:
+    def add_timing(self, boots: int, trial: int) -> None:
         method = methods.KVM if self._has_counters() else methods.UML
         self.analysis.timed_by = method.name
         kernels = [self._build(step, method.profile) for step in self._compared()]

@@ -132,6 +132,11 @@ class Campaign:
         """The steps that lack boots."""
         return [step for step, count in self.planned.items() if len(self.boots[step]) < count]
 
+    @property
+    def shortfall(self) -> str:
+        steps = (f"{s} has {len(self.boots[s])} of {self.planned[s]}" for s in self.short)
+        return f"boots are missing ({self.status}): {', '.join(steps)}"
+
     def values(self, step: str, figure: str) -> list[float]:
         """One for each boot that has the figure."""
         return [value for boot in self.boots[step] if (value := boot.figure(figure)) is not None]
@@ -188,16 +193,6 @@ def load(directory: Path) -> Campaign:
 _NOT_SETTINGS = ("release", "compiler", "load")
 
 
-def rows(campaign: Campaign, figure: str) -> dict[str, Row]:
-    boots = {step: campaign.values(step, figure) for step in campaign.releases}
-    return comparison.compare(boots, campaign.baseline)
-
-
-def shortfall(campaign: Campaign) -> str:
-    steps = (f"{s} has {len(campaign.boots[s])} of {campaign.planned[s]}" for s in campaign.short)
-    return f"boots are missing ({campaign.status}): {', '.join(steps)}"
-
-
 def _heading(campaign: Campaign, figure: str) -> str:
     if figure == perf.TIME and campaign.results[0].emulated:
         return "Emulated ns for one call (not a latency)"
@@ -215,7 +210,7 @@ def _figure_table(campaign: Campaign, figure: str, found: dict[str, Row]) -> Tab
 
 def _about(campaign: Campaign, missing: list[str]) -> Table:
     results = campaign.results
-    notes = [f"Incomplete: {shortfall(campaign)}."] if campaign.short else []
+    notes = [f"Incomplete: {campaign.shortfall}."] if campaign.short else []
     notes += [f"{failure} ({count}x)" for failure, count in Counter(campaign.failures).items()]
     if missing:
         notes.append(f"Missing, as perf could not count them: {', '.join(missing)}.")
@@ -248,7 +243,10 @@ def _plot(campaign: Campaign, figure: "Figure") -> None:
 
 
 def document(campaign: Campaign) -> Document:
-    found = {figure: rows(campaign, figure) for figure in perf.FIGURES}
+    found = {}
+    for figure in perf.FIGURES:
+        boots = {step: campaign.values(step, figure) for step in campaign.releases}
+        found[figure] = comparison.compare(boots, campaign.baseline)
     missing = [figure for figure, own in found.items() if not any(r.values for r in own.values())]
     tables = [_figure_table(campaign, *pair) for pair in found.items() if pair[0] not in missing]
     if max(campaign.planned.values()) == 1 and not campaign.short:

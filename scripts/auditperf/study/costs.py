@@ -13,6 +13,7 @@ from auditperf.report import study, style
 from auditperf.report.document import Block, Plot
 from auditperf.report.table import Table
 from auditperf.samples.counts import CALLS, Counts, Geometry
+from auditperf.source.series import StepName
 from auditperf.study import perf
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ def function_blocks(all_costs: Sequence[Cost]) -> Iterator[Block]:
 
 def findings(all_costs: Sequence[Cost], first: str) -> Iterator[list[str]]:
     for syscall, costs in _by_syscall(all_costs).items():
-        ends = {cost.step.partition("/")[0]: _merged(cost) for cost in costs}
+        ends = {StepName.parse(cost.step).series: _merged(cost) for cost in costs}
         totals = ", ".join(f"{added.total():,} on {name}" for name, added in ends.items())
         top = "".join(f"; {n:,} of {first}'s are in {f}" for f, n in ends[first].most_common(1))
         yield [f"instructions added to {syscall}", f"{totals}{top}", "counted"]

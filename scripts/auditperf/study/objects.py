@@ -10,7 +10,6 @@ from pathlib import Path
 
 from auditperf.build import kconfig, kernel
 from auditperf.build.kconfig import Profile
-from auditperf.build.kernel import Workspace
 from auditperf.core import cache, proc, ui
 from auditperf.core.errors import Error
 from auditperf.source.series import Step
@@ -22,7 +21,7 @@ _OPTIONAL = ("kernel/audit_index.c",)
 _overlay = memoize(kernel.overlay)
 
 
-def _flags(space: Workspace, key: str) -> list[str]:
+def _flags(space: kernel.Workspace, key: str) -> list[str]:
     """The compiler and its options, from kbuild's record of one real run."""
 
     def fill(kept: Path) -> None:

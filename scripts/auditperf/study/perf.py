@@ -239,6 +239,12 @@ def in_order(directories: Sequence[Path]) -> list[StatRun]:
     return sorted(map(load, directories), key=key)
 
 
+def load_all(paths: Sequence[Path]) -> list[StatRun]:
+    """Each of `paths` is a run, or a directory of runs."""
+    groups = ([csv.parent for csv in path.glob("*/perf.csv")] or [path] for path in paths)
+    return [run for group in groups for run in in_order(group)]
+
+
 @dataclass(frozen=True)
 class Sampled:
     """One run of perf-record.sh."""

@@ -11,7 +11,7 @@ from auditperf.core import data, hostcheck, ui
 from auditperf.core.errors import Error
 from auditperf.source import additions, plan, series, sources
 from auditperf.source.series import Patch
-from auditperf.trees import checking, exporting, git, writing
+from auditperf.trees import checking, exporting, figures, git, writing
 
 
 class Request(options.Request):
@@ -62,16 +62,13 @@ def run(request: Request) -> int:
         selftests=[] if request.no_selftests else selftests,
         benchmark=request.module,
     )
+    step = series.step(planned.base, request.series, optional=request.optional)
+    measured = figures.paragraphs(request.results or data.RESULTS, planned.base, step)
+    into = request.directory.resolve()
     cover, *patches = exporting.export(
-        tree,
-        planned,
-        series.step(planned.base, request.series, optional=request.optional),
-        request.directory.resolve(),
-        results=request.results or data.RESULTS,
-        author=author,
-        version=request.reroll,
+        tree, planned, step, into, figures=measured, author=author, version=request.reroll
     )
-    if exporting.NO_FIGURES in cover.read_text("utf-8"):
+    if not measured:
         ui.warn("no stored result is current; `auditperf bench --out DIR`, then --results DIR")
     findings = [checking.checkpatch(tree, Patch(path), path.name) for path in patches]
     print(*findings, f"wrote {cover} and {len(patches)} patches; nothing was sent", sep="\n")

@@ -52,15 +52,19 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def wait_for_lock(descriptor: int, guarded: Path) -> None:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        ui.say(f"waiting for another run to finish with {guarded}")
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+
+
 @contextmanager
 def lock(path: Path) -> Iterator[None]:
     """Keep other processes and threads away from `path`."""
     with path.with_name(f"{path.name}.lock").open("w") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            ui.say(f"waiting for another run to finish with {path}")
-            fcntl.flock(file, fcntl.LOCK_EX)
+        wait_for_lock(file.fileno(), path)
         yield
 
 

@@ -212,17 +212,17 @@ class _Placer:
         source, old = self.source, words(self.edit.removed)
         (above, tells_above), (below, tells_below) = self._gaps(self.above), self._gaps(self.below)
 
-        def held(run: range) -> int:
+        def anchors(run: range) -> int:
             return (tells_above and run.start in above) + (tells_below and run.stop in below)
 
         def usable(runs: Sequence[range]) -> list[range]:
             whole = (run for run in runs if self._inside(run.start) and self._is_whole(run))
-            return [run for run in whole if _names(old) or held(run)]
+            return [run for run in whole if _names(old) or anchors(run)]
 
         runs = usable(source.find(old)) or usable(source.find_like(old))
         if not runs:
             raise self._difference(self.edit.removed)
-        best = [run for run in runs if held(run) == max(map(held, runs))]
+        best = [run for run in runs if anchors(run) == max(map(anchors, runs))]
         if len(best) > 1:
             raise self._ambiguous(self.edit.removed, [run.start for run in best])
         run = best[0]

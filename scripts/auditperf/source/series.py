@@ -191,6 +191,8 @@ def staleness_doubts(kernels: Iterable[Mapping[str, str]]) -> list[str]:
 class Cover:
     """A cover letter: the text that its author wrote, and the summary that git writes."""
 
+    WIDTH = 72
+
     header: str
     text: str
     summary: str

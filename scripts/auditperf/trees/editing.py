@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 
 import msgspec
@@ -179,7 +180,7 @@ def _with_optional(comments: list[str], old: list[Path], patches: list[Path]) ->
     """A file's name holds its number and subject, so follow an optional patch to its new one."""
     tail = patches[1:][-len(old) :] if old else []
     subjects = {Patch(path).subject for path in patches}
-    for was, now in zip(sorted(old, reverse=True), [*tail[::-1], *[None] * len(old)], strict=False):
+    for was, now in zip_longest(sorted(old, reverse=True), reversed(tail)):
         subject = Patch(was).subject if was.is_file() else ""
         reworded = now and subject not in subjects and was.name[:4] == now.name[:4]
         if not now or not (reworded or Patch(now).subject == subject):

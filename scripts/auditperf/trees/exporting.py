@@ -12,7 +12,7 @@ from auditperf.core.errors import Error
 from auditperf.source import series, sources
 from auditperf.source.plan import Plan, Status
 from auditperf.source.series import COVER, PLACEHOLDER, Cover, Patch, Step
-from auditperf.trees import figures, git, writing
+from auditperf.trees import git, writing
 from auditperf.trees.git import Repository
 
 DISCLOSURE = "These patches and this letter were written by a language model."
@@ -32,7 +32,7 @@ def export(
     step: Step,
     into: Path,
     *,
-    results: Path,
+    figures: Sequence[str],
     author: str | None,
     version: int | None,
 ) -> list[Path]:
@@ -46,7 +46,7 @@ def export(
     written = step.patches[0].path.with_name(COVER)
     if not written.is_file() or PLACEHOLDER.search(written.read_text("utf-8-sig")):
         raise Error(f"write the subject and text of {written} first")
-    text = "\n\n".join(_letter(tree, planned, step, written, results))
+    text = "\n\n".join(_letter(tree, planned, step, written, figures))
 
     with tempfile.TemporaryDirectory() as scratch, writing.new_directory(into) as new:
         git.copy_files(tree, planned.files, Path(scratch))
@@ -69,11 +69,13 @@ def export(
     return [into / path.name for path in (cover, *patches)]
 
 
-def _letter(tree: Path, planned: Plan, step: Step, written: Path, results: Path) -> Iterator[str]:
+def _letter(
+    tree: Path, planned: Plan, step: Step, written: Path, figures: Sequence[str]
+) -> Iterator[str]:
     prose = Cover.parse(written.read_text("utf-8-sig")).text.split("\n\n")
     links = [prose.pop()] if prose[-1].startswith("Link: ") else []
     yield from prose
-    yield from figures.paragraphs(results, planned.base, step) or [NO_FIGURES]
+    yield from figures or [NO_FIGURES]
     facts = [f"The series is against Linux {sources.tree_version(tree)}."]
     if present := [change.subject for change in planned.having(Status.PRESENT)]:
         facts.append(f"Left out, because that tree has it already: {_quoted(present)}.")
@@ -82,7 +84,7 @@ def _letter(tree: Path, planned: Plan, step: Step, written: Path, results: Path)
         facts.append(f"Left out as optional: {_quoted([patch.subject for patch in left])}.")
     if written.is_relative_to(data.PATCHES) and "language model" not in " ".join(prose):
         facts.append(DISCLOSURE)
-    yield textwrap.fill(" ".join(facts), figures.WIDTH)
+    yield textwrap.fill(" ".join(facts), Cover.WIDTH)
     yield from links
 
 

@@ -11,9 +11,7 @@ from auditperf.samples.bench import Result
 from auditperf.samples.calls import CALLS
 from auditperf.samples.records import BASELINE, CONTROL, KINDS
 from auditperf.source import series
-from auditperf.source.series import Step, StepName
-
-WIDTH = 72
+from auditperf.source.series import Cover, Step, StepName
 
 
 def paragraphs(directory: Path, base: str, step: Step) -> list[str]:
@@ -53,7 +51,7 @@ def _provenance(result: Result) -> str:
 
 def _table(caption: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    yield textwrap.fill(caption, WIDTH, break_on_hyphens=False)
+    yield textwrap.fill(caption, Cover.WIDTH, break_on_hyphens=False)
     yield "\n".join(
         "  " + "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
         for row in rows

@@ -1,6 +1,5 @@
 """Changes several files together, or makes a directory. All that needs space comes first."""
 
-import fcntl
 import os
 import signal
 import stat
@@ -9,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from auditperf.core import ui
+from auditperf.core import cache
 from auditperf.core.errors import Error
 from auditperf.source.fitting import Files
 
@@ -19,11 +18,7 @@ def locked(tree: Path) -> Iterator[None]:
     """Lock the directory itself, which needs no space and holds across users and caches."""
     descriptor = os.open(tree, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            ui.say(f"waiting for another run to finish with {tree}")
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        cache.wait_for_lock(descriptor, tree)
         yield
     finally:
         os.close(descriptor)

@@ -50,9 +50,35 @@ def test_the_stored_reports_follow_from_their_samples(undrawn, tmp_path, monkeyp
     assert cli.main(["report", str(data.RESULTS), "--out", str(tmp_path)]) == 0
     made, kept = files(tmp_path), files(data.RESULTS)
     raw = {path.relative_to(data.RESULTS) for path in store.find(data.RESULTS)[0]}
-    assert {name for name in kept if name.parts[0] != "verify"} == {*made, *raw}
-    for name in (name for name in made if name.suffix in (".md", ".json")):
+    figures = {name for name in made if name.suffix == ".json"}
+    assert {name for name in kept if name.parts[0] != "verify"} | figures == {*made, *raw}
+    for name in (name for name in made if name.suffix == ".md"):
         assert kept[name].read_text("utf-8") == made[name].read_text("utf-8"), name
+
+    # The JSON form is not kept, so it is held against the pages and the samples that are.
+    assert len(figures) == 1 + sum(name.name.endswith(".samples.json") for name in raw)
+    for name in figures:
+        fields = json.loads(made[name].read_bytes())
+        page = kept[name.with_suffix(".md")].read_text("utf-8")
+        if name.stem == "report":
+            blocks = (block for section in fields["sections"] for block in section["blocks"])
+            tables = [Table(**block["table"]) for block in blocks if "table" in block]
+            assert tables and all(table.markdown(3) in page for table in tables)
+            assert all(f"{each['pearson']:.2f}" in page for each in fields["correlations"])
+        elif name.stem == "steps":
+            for row in fields["rows"]:
+                digits = 0 if row["method"] == "icount" else 1
+                *spread, n = row["summary"].values()
+                cells = [*(f"{x:,.{digits}f}" for x in spread), n, f"{row['added']:,.{digits}f}"]
+                assert " | ".join(map(str, [row["name"], *cells])) in page
+        else:
+            result = store.load(kept[name.with_suffix(".samples.json")], Result)
+            for row, sample in zip(fields["rows"], result.samples, strict=True):
+                assert row.pop("value") == (sample.value if sample.runs else None)
+                if sample.context and (sample.quantity == "call" or "added" in row):
+                    call = (sample.step, sample.case, sample.syscall, sample.loginuid)
+                    assert row.pop("added") == result.added(*call, sample.quantity)
+                assert row.items() <= asdict(sample).items()
 
 
 @pytest.fixture

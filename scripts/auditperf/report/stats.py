@@ -2,10 +2,12 @@
 
 import math
 import statistics
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache as memoize
 from itertools import accumulate
+from typing import Literal
 
 CONFIDENCE = 0.95
 # Above this many pairs the exact rank distribution is slow, and the normal one as good.
@@ -103,18 +105,13 @@ def at_median_speed(reference: Sequence[float], values: Sequence[float]) -> list
 @memoize
 def _tail(m: int, n: int) -> int:
     """How many of the smallest values of Mann and Whitney's U fit in one tail."""
-    alpha = (1 - CONFIDENCE) / 2
-    if m * n > _EXACT_PAIRS:
-        spread = math.sqrt(m * n * (m + n + 1) / 12)
-        return math.floor(statistics.NormalDist(m * n / 2, spread).inv_cdf(alpha) + 0.5)
-    # The ways to get each U are the coefficients of a Gaussian binomial.
-    ways = [1] + [0] * (m * n)
-    for i in range(1, m + 1):
-        for u in range(m * n, n + i - 1, -1):
-            ways[u] -= ways[u - n - i]
-        for u in range(i, m * n + 1):
-            ways[u] += ways[u - i]
-    allowed, tail = alpha * math.comb(m + n, m), 0
-    while (allowed := allowed - ways[tail]) >= 0:
-        tail += 1
-    return tail
+    # It takes a second to import, which a report of counts should not wait for.
+    from scipy.stats import mannwhitneyu
+
+    def accepted(u: int) -> bool:
+        # No two of these tie, and in `u` pairs theirs is the larger.
+        theirs = [(u + j) // n - 1 + (j + 1) / (n + 1) for j in range(n)]
+        method: Literal["exact", "asymptotic"] = "exact" if m * n <= _EXACT_PAIRS else "asymptotic"
+        return bool(mannwhitneyu(range(m), theirs, method=method).pvalue > 1 - CONFIDENCE)
+
+    return bisect_left(range(m * n // 2), True, key=accepted)

@@ -10,11 +10,8 @@ from contextlib import suppress
 from types import ModuleType
 
 import auditperf
-from auditperf import given, options
 from auditperf.core import ui
 from auditperf.core.errors import Error
-from auditperf.guest import audit
-from auditperf.source import plan
 
 # Each is a module of commands/, with a class `Request` and a function `run`.
 _COMMANDS = {
@@ -56,7 +53,7 @@ def _parse(arguments: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
     name = parser.parse_args(arguments[:1]).command
     command = _module(name)
     parser = argparse.ArgumentParser(prog=f"auditperf {name}", description=command.__doc__)
-    (command.Request.declare if hasattr(command, "Request") else command.configure)(parser)
+    command.Request.declare(parser)
     return command, parser.parse_args(arguments[1:])
 
 
@@ -68,13 +65,6 @@ def _ignore_locale() -> None:
         reconfigure(errors="backslashreplace")
 
 
-def _settle_base(args: argparse.Namespace) -> None:
-    """With --source and no --base, steps and labels are those of the base that fits the tree."""
-    if isinstance(getattr(args, "base", None), options.Unchosen) and vars(args).get("source"):
-        tree = args.source if args.source.is_dir() else given.source(args).path
-        args.base = plan.best(tree, "index").base
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
     _ignore_locale()
@@ -84,13 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(number, signal.default_int_handler)
     try:
         command, args = _parse(arguments)
-        if hasattr(command, "Request"):
-            status: int = command.run(command.Request(**vars(args)).settled())
-        else:
-            _settle_base(args)
-            if vars(args).get("this_host") and not args.audit and (own := audit.of_this_host()):
-                args.audit = options.Unchosen(own)
-            status = command.run(args)
+        status: int = command.run(command.Request(**vars(args)).settled())
     except (Error, OSError) as failure:
         ui.say(f"auditperf: error: {failure}")
         return 1

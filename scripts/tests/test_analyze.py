@@ -10,17 +10,17 @@ from dataclasses import replace
 import pytest
 
 from auditperf import cli
+from auditperf.bench import plugin, store
+from auditperf.bench.plugin import USER, Counts, Symbols
+from auditperf.bench.result import StepInfo
+from auditperf.commands import report
+from auditperf.core import document
 from auditperf.core.errors import Error
-from auditperf.measure import plugin
-from auditperf.report import table
-from auditperf.samples import counts, store
-from auditperf.samples.bench import StepInfo
-from auditperf.samples.counts import USER, Counts, Symbols
 from auditperf.study import analysis as stored
 from auditperf.study import codegen, costs, layout, objects, perf, placement, skew
 from auditperf.study.placement import Boot, Landing
 
-SKYLAKE = counts.KNOWN_CACHES["skylake-x"]
+SKYLAKE = plugin.KNOWN_CACHES["skylake-x"]
 EIGHT_SETS = list(range(0, 64, 8))
 
 
@@ -31,17 +31,17 @@ def compiled(directory, name, text):
 
 
 def test_geometries():
-    assert [(g.kib, g.ways) for g in counts.DEFAULT_CACHES] == [(32, 8), (48, 12)]
-    custom = counts.parse_cache("64:4:128")
+    assert [(g.kib, g.ways) for g in plugin.DEFAULT_CACHES] == [(32, 8), (48, 12)]
+    custom = plugin.parse_cache("64:4:128")
     assert (custom.sets, custom.ways, custom.line) == (128, 4, 128)
-    for each in (custom, counts.parse_cache("32:4"), *counts.DEFAULT_CACHES):
-        assert counts.parse_cache(each.option) == each
+    for each in (custom, plugin.parse_cache("32:4"), *plugin.DEFAULT_CACHES):
+        assert plugin.parse_cache(each.option) == each
 
 
 @pytest.mark.parametrize("text", ["", "zen", "32", "0:8", "32:0", "32:7", "32:8:0", "99999999:8"])
 def test_a_bad_geometry_is_refused(text):
     with pytest.raises(argparse.ArgumentTypeError):
-        counts.parse_cache(text)
+        plugin.parse_cache(text)
 
 
 def test_alignment_decides_the_sets():
@@ -233,7 +233,7 @@ def analysis():
 
 def test_a_report_from_stored_samples(analysis, tmp_path):
     raw = store.save(analysis, tmp_path)
-    assert store.load_any(raw) == analysis
+    assert report.load(raw) == analysis
     assert cli.main(["analyze", "--from", str(tmp_path)]) == 0
 
     first = json.loads((tmp_path / "report.json").read_text())["correlations"][0]
@@ -261,7 +261,7 @@ def test_parts_are_kept_only_from_the_same_inputs(analysis):
 
 def test_hardware_counters_replace_the_model(analysis):
     def text():
-        return table.markdown(costs.counter_tables(analysis.costs, analysis.caches, "a CPU"))
+        return document.markdown(costs.counter_tables(analysis.costs, analysis.caches, "a CPU"))
 
     assert "modelled" in text()
     assert "misses" not in analysis.placements().columns(HOSTILE)
@@ -285,7 +285,7 @@ def test_damaged_samples_are_refused(analysis, tmp_path, old, new, cause):
     raw = store.save(analysis, tmp_path)
     raw.write_text(raw.read_text().replace(old, new))
     with pytest.raises(Error, match=cause):
-        store.load_any(raw)
+        report.load(raw)
 
 
 @pytest.mark.parametrize("change", [{"host": {}}, {"steps": []}, {"kernels": [{}]}, {"notes": [1]}])

@@ -2,24 +2,34 @@
 
 import io
 import json
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from auditperf import cli, rulefile
+from auditperf.bench import engine, probes, store, suites
+from auditperf.bench.probes import Boot
+from auditperf.bench.result import (
+    CONTROL,
+    CROWDED,
+    NO_CONTEXT,
+    ZERO_RULES,
+    Result,
+    RuleFile,
+    Sample,
+    StepInfo,
+)
+from auditperf.bench.suites import steps as steps_suite
 from auditperf.build import kconfig
+from auditperf.commands.options import GuestRequest
 from auditperf.core import cache
+from auditperf.core.document import Table
 from auditperf.core.errors import Error
 from auditperf.guest import loader, turns
 from auditperf.guest.job import Job, Outcome
 from auditperf.guest.machine import Machine
-from auditperf.measure import collect, lineup, methods, suites
-from auditperf.measure.probes import Boot
-from auditperf.measure.setting import Setting
-from auditperf.report.table import Table
-from auditperf.samples import records, store
-from auditperf.samples.bench import CROWDED, Result, RuleFile, Sample, StepInfo
 from auditperf.trees import figures
 
 HOSTILE = "[red]$\\frac$|<b>*.rules"
@@ -41,14 +51,14 @@ def result(suite, steps, taken, rule_files=()):
 def steps_result(control=0, noise=1):
     values = {"baseline": 1500, "tuning/1": 1100, "tuning/2": 1100, "index/7": 400}
     references = [
-        sample("baseline", 200, case=records.NO_CONTEXT, context=False),
-        sample("baseline", 300, case=records.ZERO_RULES),
+        sample("baseline", 200, case=NO_CONTEXT, context=False),
+        sample("baseline", 300, case=ZERO_RULES),
     ]
     counted = [*(sample(*pair) for pair in values.items()), *references]
     timed = [
         replace(each, method="uml", boot=boot, runs=[each.value / 10 + noise * boot])
         for boot in range(6)
-        for each in [*counted, sample(records.CONTROL, 1500 + control + noise * (50 - 20 * boot))]
+        for each in [*counted, sample(CONTROL, 1500 + control + noise * (50 - 20 * boot))]
     ]
     steps = {"tuning/1": "baseline", "tuning/2": "tuning/1", "index/7": "index/6"}
     return result("steps", steps, counted + timed)
@@ -163,15 +173,15 @@ def test_a_table_shows_in_a_locale_that_lacks_its_characters(monkeypatch):
 
 
 def test_samples_survive_storage(tmp_path):
-    assert store.load_any(store.save(steps_result(), tmp_path)) == steps_result()
+    assert store.load(store.save(steps_result(), tmp_path)) == steps_result()
     stray = replace(steps_result(), notes=[b"caf\xe9.rules".decode(errors="surrogateescape")])
-    assert store.load_any(store.save(stray, tmp_path)) == stray
+    assert store.load(store.save(stray, tmp_path)) == stray
 
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda text: text.replace('"format": 1', '"format": 2'), "is in format 2"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "is in format 3"),
         (lambda text: text[: len(text) // 2], "does not hold the samples"),
         (lambda text: "[]", "does not hold the samples"),
         (lambda text: text.replace('"step": "index/7"', '"step": "x"'), "incomplete"),
@@ -193,6 +203,8 @@ def test_damaged_samples_give_no_report(tmp_path, capsys, damage, cause):
         ("--rules a --rule-count 5", "not both"),
         ("--suite scaling --boots 3", "--boots is for --suite steps"),
         ("--method uml --syscall stat", "only getpid, read"),
+        ("--suite matching --loginuid 0", "--loginuid is for --suite calls or rulesets or"),
+        ("--suite calls steps --syscall fork", "is for --suite calls"),
         ("--syscall fork", "is for --suite calls"),
         ("--suite calls --profile bench --syscall stat-fuse", "needs --profile production"),
         ("--series nope", "no series 'nope'"),
@@ -212,7 +224,7 @@ def test_rules_that_turn_audit_off_are_refused_by_line(tmp_path, capsys):
 
 def test_only_short_series_are_measured_patch_by_patch():
     def names(*arguments):
-        return [step.name for step in lineup.choose("5.10", *arguments).steps]
+        return [step.name for step in engine.choose_lineup("5.10", *arguments).steps]
 
     assert names(["tuning"], 3) == ["baseline", "tuning/1", "tuning/2", "tuning/3"]
     assert names(["tuning"], 2) == ["baseline", "tuning/3"]
@@ -250,14 +262,14 @@ class CountingMachine(Machine):
 
 
 def unbuilt(series, **options):
-    """A setting whose kernels are only names."""
+    """A testbed whose kernels are only names."""
 
     def build(step, _):
         name = step.name
         return SimpleNamespace(id=name, label=name, describe=dict, profile=kconfig.BENCH)
 
     builder = SimpleNamespace(source=SimpleNamespace(base="5.10"), build=build)
-    return Setting(builder, lineup.choose("5.10", series), **options)
+    return engine.Testbed(builder, engine.choose_lineup("5.10", series), **options)
 
 
 @pytest.fixture
@@ -269,8 +281,9 @@ def fake(tmp_path, monkeypatch):
     monkeypatch.setattr(turns, "together", lambda _, boots, seed: machine.together(boots))
 
     def run(method, **options):
-        before, setting = len(machine.rounds), unbuilt(["tuning"], boots=4, **options)
-        collect.collect(suites.steps(suites.Choices()), setting, [replace(method, machine=machine)])
+        before, testbed = len(machine.rounds), unbuilt(["tuning"], boots=4, **options)
+        plan = steps_suite.plan(engine.Choices())
+        probes.collect(plan, testbed, [replace(method, machine=machine)])
         return machine.rounds[before:]
 
     return machine, run
@@ -279,26 +292,68 @@ def fake(tmp_path, monkeypatch):
 def test_timings_are_paired_and_resume_but_are_never_reused(fake, capsys):
     machine, run = fake
     # The control, no context and zero rules are the baseline's kernel too.
-    assert [sorted(each) for each in run(methods.UML)] == [[*["baseline"] * 4, "tuning/3"]] * 4
+    assert [sorted(each) for each in run(engine.UML)] == [[*["baseline"] * 4, "tuning/3"]] * 4
 
     for fresh, left in ((True, 4), (False, 1)):
         machine.interrupt_at = len(machine.rounds) + 3
         with pytest.raises(KeyboardInterrupt):
-            run(methods.UML)
-        assert len(run(methods.UML, fresh=fresh)) == left
+            run(engine.UML)
+        assert len(run(engine.UML, fresh=fresh)) == left
     assert "3 timed rounds are from an interrupted run" in capsys.readouterr().err
 
 
 def test_counts_are_reused_unless_fresh(fake):
     _, run = fake
-    assert [len(run(methods.ICOUNT, fresh=fresh)) for fresh in (False, False, True)] == [2, 0, 2]
+    assert [len(run(engine.ICOUNT, fresh=fresh)) for fresh in (False, False, True)] == [2, 0, 2]
 
 
 def test_rules_that_load_on_some_kernels_only_are_refused(monkeypatch, tmp_path):
-    rules, setting = rulefile.from_text("mine", "-w /etc/\n-w /srv/\n"), unbuilt([])
+    rules, testbed = rulefile.from_text("mine", "-w /etc/\n-w /srv/\n"), unbuilt([])
     monkeypatch.setattr(loader, "loaded", lambda _, outcome: outcome)
-    setting.loaded(rules, SimpleNamespace(rejected=[]))
+    testbed.loaded(rules, SimpleNamespace(rejected=[], lines=rules.lines))
     with pytest.raises(Error, match="mine:2 loads on some kernels only"):
-        setting.loaded(
+        testbed.loaded(
             rules, SimpleNamespace(rejected=[rulefile.Remark(rules.lines[1], "no")], out=tmp_path)
         )
+
+
+NEW_SUITE = """
+from auditperf.bench.result import Sample
+from auditperf.bench.suites import ONE, Suite
+from auditperf.core.document import Table
+
+
+def measure(testbed, choices):
+    samples = [
+        Sample("icount", step.name, 0, "today", "", "getpid", None, False, "call", choices.counts)
+        for step in testbed.lineup.steps
+    ]
+    return testbed.result("echo", samples)
+
+
+def tables(result):
+    return [Table("Echo", ["step", "n"], [[s.step, str(s.value)] for s in result.samples])]
+
+
+SUITE = Suite("bench", "says it back", measure, tables, takes={"--rule-count": ONE})
+"""
+
+
+def test_one_new_file_is_a_new_suite(tmp_path, monkeypatch, capsys):
+    (tmp_path / "echo.py").write_text(NEW_SUITE)
+    monkeypatch.setattr(suites, "__path__", [*suites.__path__, str(tmp_path)])
+    monkeypatch.setattr(GuestRequest, "builder", lambda _: unbuilt([]).builder)
+    # The command reads the folder when it is imported. Later tests get the old import back.
+    monkeypatch.setitem(sys.modules, "auditperf.commands.bench", cli._module("bench"))
+    del sys.modules["auditperf.commands.bench"]
+
+    with pytest.raises(SystemExit):
+        cli.main(["bench", "--help"])
+    assert "echo (says it back)" in " ".join(capsys.readouterr().out.split())
+    words = ["bench", "--suite", "echo", "--series", "tuning", "--out", str(tmp_path / "out")]
+    assert cli.main([*words, "--boots", "2"]) == 1
+    assert "--boots is for --suite steps, not echo" in capsys.readouterr().err
+    assert cli.main([*words, "--rule-count", "7"]) == 0
+    (tmp_path / "out/echo.md").unlink()
+    assert cli.main(["report", str(tmp_path / "out/echo.samples.json")]) == 0
+    assert "| baseline | 7 |\n| tuning/3 | 7 |" in (tmp_path / "out/echo.md").read_text()

@@ -7,17 +7,14 @@ from itertools import product
 import pytest
 
 from auditperf import cli
+from auditperf.bench import engine, probes, store
+from auditperf.bench.result import CONTROL, CROWDED, ZERO_RULES
+from auditperf.bench.suites import calls, steps, worst
 from auditperf.build import kconfig
 from auditperf.build.kernel import Builder
 from auditperf.guest import turns
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
-from auditperf.measure import collect, lineup, methods, probes, suites
-from auditperf.measure.setting import Setting
-from auditperf.report import calls
-from auditperf.samples import store
-from auditperf.samples.bench import CROWDED
-from auditperf.samples.records import CONTROL, ZERO_RULES
 from auditperf.source import series, sources
 
 pytestmark = pytest.mark.guest
@@ -47,7 +44,7 @@ RECORDS = {
 def bench(directory, options, *more):
     assert cli.main(["bench", "--out", str(directory), *options.split(), *more]) == 0
     (path,) = directory.glob("*.samples.json")
-    return store.load_any(path)
+    return store.load(path)
 
 
 def added(result, case, syscall="getpid", loginuid=None):
@@ -64,10 +61,10 @@ def test_tuning_saves_what_the_study_did_and_counts_repeat(tmp_path):
 
 
 def test_the_module_runs_the_real_hooks_of_a_patched_kernel():
-    module = replace(methods.ICOUNT, module=True)
-    setting = Setting(Builder(sources.get("5.10")), lineup.choose("5.10", ["tuning"]))
-    plan = suites.steps(suites.Choices())
-    hooks, whole = (collect.collect(plan, setting, [m]) for m in (module, methods.ICOUNT))
+    module = replace(engine.ICOUNT, module=True)
+    testbed = engine.Testbed(Builder(sources.get("5.10")), engine.choose_lineup("5.10", ["tuning"]))
+    plan = steps.plan(engine.Choices())
+    hooks, whole = (probes.collect(plan, testbed, [m]) for m in (module, engine.ICOUNT))
 
     def saving(result):
         return result.added("baseline", "37 rules", "getpid", None) - added(result, "37 rules")
@@ -109,19 +106,19 @@ def test_index_on_the_stig_rules_of_the_auditd_package(tmp_path):
         # The rules for other errors are not tried.
         assert added(result, stig.name, "openfail", uid) <= 600
         # A read of what is watched for writes runs no filter.
-        for syscall, kind in product(suites.WATCHED_SYSCALLS, ("watched", "file")):
+        for syscall, kind in product(probes.WATCHED_SYSCALLS, ("watched", "file")):
             watched = result.added(result.steps[-1].name, stig.name, syscall, uid, kind)
             assert 0 < watched - added(result, stig.name, syscall, uid) <= 320
 
 
 def test_index_is_no_slower_than_stock_at_its_worst(tmp_path):
     result = bench(tmp_path, "--base 7.3 --suite worst --series index")
-    for syscall in suites.WATCHED_SYSCALLS:
+    for syscall in probes.WATCHED_SYSCALLS:
         stock, index = result.select(quantity="pile", syscall=syscall)
         assert 50 * probes.PILE < index.value <= stock.value
     for change in ("worst add", "worst delete"):
         stock, index = result.select(quantity=change)
-        assert 10 * suites.WIDE < index.value <= stock.value + 100_000
+        assert 10 * worst.WIDE < index.value <= stock.value + 100_000
 
 
 def test_every_kind_of_call_and_what_it_records(tmp_path):
@@ -274,5 +271,5 @@ def test_uml_times_every_step_and_the_control(awkward, tmp_path):
     result = bench(tmp_path, "--series tuning/3 --method uml --boots 2 --rules", awkward)
     for step in ("baseline", "tuning/3", CONTROL):
         taken = result.select(step=step, case="a.rules")
-        assert [len(sample.runs) for sample in taken] == [methods.UML.kept] * 2
+        assert [len(sample.runs) for sample in taken] == [engine.UML.kept] * 2
     assert result.distinct("step", case=ZERO_RULES) == ["baseline"]

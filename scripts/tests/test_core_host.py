@@ -10,13 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from auditperf.bench import plugin
 from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck, proc
 from auditperf.core.errors import Error
 from auditperf.guest import programs, qemu
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
-from auditperf.measure import plugin
 from test_core_build import tree  # noqa: F401
 from tiny_kernel import auditperf, failure, private_cache, write  # noqa: F401
 

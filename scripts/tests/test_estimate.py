@@ -10,12 +10,12 @@ import pytest
 
 import debian_perf
 from auditperf import cli, rulefile
+from auditperf.bench import load, prices, store
+from auditperf.bench.load import Load
+from auditperf.bench.result import Result, RuleFile, Sample, StepInfo
 from auditperf.core.errors import Error
 from auditperf.rulefile import host
 from auditperf.rules import estimate
-from auditperf.samples import load, prices, store
-from auditperf.samples.bench import Result, RuleFile, Sample, StepInfo
-from auditperf.samples.load import Load
 from auditperf.source import sources
 
 STRACE = """\

@@ -5,11 +5,10 @@ import json
 import pytest
 
 from auditperf import cli
+from auditperf.bench import store
+from auditperf.bench.suites import calls
 from auditperf.core import data
-from auditperf.report import calls
 from auditperf.rules import audit_log
-from auditperf.samples import store
-from auditperf.samples.bench import Result
 
 # Two events are interleaved, and one has two keys, which the kernel writes in hex.
 LOG = """\
@@ -60,7 +59,7 @@ def test_rates_come_from_a_log_or_are_given(run):
 
 
 def test_an_event_costs_its_call_and_its_delivery_besides_the_quiet_calls(run):
-    stored = store.load(data.RESULTS / "bench/7.3/calls.samples.json", Result)
+    stored = store.load(data.RESULTS / "bench/7.3/calls.samples.json")
     cost = calls.added(stored, "baseline", "recorded-exec", "call", "delivery")
     figures = run("--rate 1k --events execve=100 --ghz 1 --ipc 1 --cpus 2")
     stock = figures["events"]["rows"][0]

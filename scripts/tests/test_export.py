@@ -3,8 +3,8 @@ import email.policy
 
 import pytest
 
-from auditperf.samples import store
-from auditperf.samples.bench import Result, Sample, StepInfo
+from auditperf.bench import store
+from auditperf.bench.result import Result, Sample, StepInfo
 from auditperf.source import plan, series
 from auditperf.trees import exporting, git
 from tiny_kernel import (

@@ -7,17 +7,17 @@ import matplotlib.image
 import pytest
 from matplotlib.figure import Figure
 
-from auditperf.report import views
-from auditperf.samples.records import NO_CONTEXT
-from auditperf.samples.workloads import Run, Sample
+from auditperf.bench import suites
+from auditperf.bench.result import NO_CONTEXT
+from auditperf.commands import report
 from test_bench import result, sample, steps_result
-
-STATE = {"cpu": "a CPU"}
+from test_workloads import result as work_result
+from test_workloads import work
 
 
 def drawn(stored):
     figure = Figure()
-    views._SUITES[stored.suite][1](stored, figure)
+    suites.find()[stored.suite].plot(stored, figure)
     return figure
 
 
@@ -73,8 +73,8 @@ def test_rulesets():
 
 def test_the_image_is_not_blank():
     image = (
-        views.load(Path(__file__).with_name("format1") / "scaling.samples.json")
-        .sections[0]
+        report.open_report(Path(__file__).with_name("format1") / "scaling.samples.json")
+        .sections[-1]
         .blocks[-1]
         .png
     )
@@ -84,7 +84,7 @@ def test_the_image_is_not_blank():
 
 def test_programs():
     counts = {NO_CONTEXT: 1000, "baseline": 1500, "index/7": 1100}
-    run = Run("programs", "icount", "", [Sample(s, [n], STATE, "dd") for s, n in counts.items()])
+    run = work_result("programs", "icount", [work(s, [n], "dd") for s, n in counts.items()])
     (axes,) = drawn(run).axes
     assert (names(axes), bars(axes)) == (["dd"], [50, 10])
 
@@ -92,7 +92,7 @@ def test_programs():
 def test_rate():
     times = [(NO_CONTEXT, 0, 100), (NO_CONTEXT, 9, 1000), ("baseline", 0, 200)]
     times.append(("baseline", 9, 1250))
-    run = Run("rate", "icount", "", [Sample(s, [ns], STATE, steps=n) for s, n, ns in times])
+    run = work_result("rate", "icount", [work(s, [ns], steps=n) for s, n, ns in times])
     (axes,) = drawn(run).axes
     assert lines(axes) == {"baseline": [[1e6, 20], [1e7, 50]]}
 
@@ -100,11 +100,11 @@ def test_rate():
 def test_cold():
     costs = {NO_CONTEXT: (0, 10, 50), "baseline": (1000, 3000, 9000)}
     taken = [
-        Sample(step, [ns], STATE, working_set_kb=kb)
+        work(step, [ns], working_set_kb=kb)
         for step, each in costs.items()
         for kb, ns in zip((0, 1024, 102_400), each, strict=True)
     ]
-    walks = [Sample("host", [10], STATE, working_set_kb=kb, steps=1) for kb in (1024, 102_400)]
-    timed, warm, *_ = drawn(Run("cold", "uml", "", taken, walks=walks)).axes
+    walks = [work("host", [10], working_set_kb=kb, steps=1) for kb in (1024, 102_400)]
+    timed, warm, *_ = drawn(work_result("cold", "uml", taken, walks=walks)).axes
     assert lines(timed)["baseline"] == [[0, 1000], [1, 3000], [2, 9000]]
     assert lines(warm)["baseline"][-1] == pytest.approx([2e6, 66.67])

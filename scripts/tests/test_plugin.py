@@ -8,17 +8,17 @@ from pathlib import Path
 import pytest
 
 from auditperf import cli
+from auditperf.bench import plugin, profile
+from auditperf.bench.engine import UML
+from auditperf.bench.plugin import DEFAULT_CACHES, Counts, Symbols, parse_cache, total
 from auditperf.build import kconfig, kernel
+from auditperf.commands import report
 from auditperf.core import data, proc
 from auditperf.core.errors import Error
 from auditperf.guest import programs, selftest
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
-from auditperf.measure import plugin, profile
-from auditperf.measure.methods import UML
 from auditperf.rulefile import reader
-from auditperf.samples import store
-from auditperf.samples.counts import DEFAULT_CACHES, Counts, Symbols, parse_cache, total
 from auditperf.source import series, sources
 from auditperf.study import codegen, costs, objects, perf, placement
 from auditperf.verify import builds
@@ -165,7 +165,7 @@ def test_analyze_from_end_to_end(tmp_path):
     parts = "layout code jumps counts placement"
     options = f"--series tuning/1 --part {parts} --syscall getpid --compiler gcc"
     assert cli.main(["analyze", *options.split(), "--out", str(tmp_path)]) == 0
-    analysis = store.load_any(tmp_path / "raw.json")
+    analysis = report.load(tmp_path / "raw.json")
     stock, tuned = (sum(cost.added.values()) for cost in analysis.costs)
     assert stock - tuned > 297
     assert len(analysis.forced) == 4

@@ -4,12 +4,11 @@ import pytest
 
 import held_rules
 from auditperf import cli
+from auditperf.bench import load, store
+from auditperf.bench.load import Load
 from auditperf.core.errors import Error
 from auditperf.rules import audit_log, estimate, ranking
 from auditperf.rules.ranking import KINDS, LineCost, LineCosts
-from auditperf.samples import load, store
-from auditperf.samples.bench import Result
-from auditperf.samples.load import Load
 
 TRACE = """\
 
@@ -88,7 +87,7 @@ def test_keys_are_ranked_by_the_cost_of_their_events(tmp_path):
     (tmp_path / "log").write_text("\r".join(log))
     events = audit_log.load(tmp_path / "log")
     layout = held_rules.of(f"{EXIT} -S kill -k few", "-w /d/ -k a -k b", "-w /e/ -k a -k b")
-    result = store.load(estimate.EVENT_COSTS, Result)
+    result = store.load(estimate.EVENT_COSTS)
     rows = ranking.keys_table(events, layout, result).rows
     assert [row[:3] for row in rows] == [
         ["a,b", "a:2-3", "3"],

@@ -8,25 +8,27 @@ import math
 import re
 import subprocess
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from auditperf import cli
+from auditperf.bench import plots, store
+from auditperf.bench.engine import Lineup
+from auditperf.bench.result import Result
+from auditperf.bench.suites import calls
 from auditperf.build import kconfig
 from auditperf.build.kernel import Kernel
+from auditperf.commands import report, verify
+from auditperf.commands.report import remake
 from auditperf.core import data
+from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.measure.lineup import Lineup
-from auditperf.report import calls, style
-from auditperf.report.table import Table
-from auditperf.report.views import make
-from auditperf.samples import store
-from auditperf.samples.bench import Result
-from auditperf.samples.workloads import Run
 from auditperf.source import series
 from auditperf.source.sources import Source
 from auditperf.study.analysis import Analysis
+from auditperf.verify.parts import PartResult, Summary
 from tiny_kernel import make_series, make_tree, substitute, write
 
 OLD = Path(__file__).with_name("format1")
@@ -36,7 +38,7 @@ GONE = object()
 @pytest.fixture
 def undrawn(monkeypatch):
     """Drawing and printing take most of a report's time, and have tests of their own."""
-    monkeypatch.setattr(style, "png", lambda _: b"plot")
+    monkeypatch.setattr(plots, "png", lambda _: b"plot")
     monkeypatch.setattr(Table, "show", lambda _: None)
 
 
@@ -49,9 +51,9 @@ def test_the_stored_reports_follow_from_their_samples(undrawn, tmp_path, monkeyp
 
     assert cli.main(["report", str(data.RESULTS), "--out", str(tmp_path)]) == 0
     made, kept = files(tmp_path), files(data.RESULTS)
-    raw = {path.relative_to(data.RESULTS) for path in store.find(data.RESULTS)[0]}
+    raw = {path.relative_to(data.RESULTS) for path in report.find(data.RESULTS)[0]}
     figures = {name for name in made if name.suffix == ".json"}
-    assert {name for name in kept if name.parts[0] != "verify"} | figures == {*made, *raw}
+    assert kept.keys() | figures == {*made, *raw}
     for name in (name for name in made if name.suffix == ".md"):
         assert kept[name].read_text("utf-8") == made[name].read_text("utf-8"), name
 
@@ -72,7 +74,7 @@ def test_the_stored_reports_follow_from_their_samples(undrawn, tmp_path, monkeyp
                 cells = [*(f"{x:,.{digits}f}" for x in spread), n, f"{row['added']:,.{digits}f}"]
                 assert " | ".join(map(str, [row["name"], *cells])) in page
         else:
-            result = store.load(kept[name.with_suffix(".samples.json")], Result)
+            result = store.load(kept[name.with_suffix(".samples.json")])
             for row, sample in zip(fields["rows"], result.samples, strict=True):
                 assert row.pop("value") == (sample.value if sample.runs else None)
                 if sample.context and (sample.quantity == "call" or "added" in row):
@@ -93,7 +95,8 @@ def shipped(tmp_path, monkeypatch):
     kernels = [
         Kernel(source, step, kconfig.BENCH, tmp_path / "kernel").describe() for step in steps
     ]
-    results = {"verify.json": {"format": 1, "results": [{"patched": kernels[1]}]}}
+    part = {"part": "races", "passed": True, "patched": kernels[1]}
+    results = {"verify.json": {"format": 1, **asdict(Summary(True, "a guest", [part]))}}
     for name in ("steps.samples.json", "rate.raw.json"):
         results[name] = json.loads((OLD / name).read_bytes()) | {"kernels": kernels}
     # An analysis that has booted nothing still depends on its steps.
@@ -109,23 +112,59 @@ def test_a_result_is_stale_once_its_code_changes_and_not_its_message(undrawn, sh
 
     def marked():
         assert cli.main(["report", str(results)]) == 0
-        assert ("verify.json: The result is stale" in capsys.readouterr().err) == is_stale
+        capsys.readouterr()
         return {path.name for path in results.iterdir() if b"is stale" in path.read_bytes()}
 
     substitute(patch, "audit: change 1", "audit: say it better")
     substitute(patch, "Because of reason 1.", "Because.")
-    is_stale = False
     assert marked() == set()
     assert cli.main(["report", "--check", str(results)]) == 0
     assert capsys.readouterr().out.count(": current\n") == 4
 
     substitute(patch, "+int spoon;", "+int knife;")
-    is_stale = True
-    pages = {"steps.md", "rate.md", "report.md", "report.html"}
+    pages = {"steps.md", "rate.md", "verify.md", "report.md", "report.html"}
     assert marked() == pages | {"steps.json", "report.json"}
     assert cli.main(["report", "--check", str(results)]) == 1
     assert capsys.readouterr().out.count("stale: the patches of s/1 now change other code") == 4
     assert cli.main(["report", "--check", str(results / "verify.json")]) == 1
+    for page, words in (
+        ("rate.md", ["workloads", "--report", str(results / "rate.raw.json")]),
+        ("report.md", ["analyze", "--from", str(results)]),
+    ):
+        (results / page).unlink()
+        assert cli.main(words) == 0
+        assert "is stale" in (results / page).read_text("utf-8")
+
+
+def test_a_summary_of_verify_keeps_its_keys_and_has_a_report(tmp_path, monkeypatch):
+    found = [PartResult("races", "", None, {"events": 1200}), PartResult("stress", "", "lost", {})]
+    monkeypatch.setattr(verify, "_results", lambda _: ((series.BASELINE, each) for each in found))
+    path = tmp_path / "evidence.md"
+    assert cli.main(["verify", "--out", str(path)]) == 1
+    assert cli.main(["report", str(path)]) == 0
+    parts = [{"part": "races", "passed": True, "events": 1200}, {"part": "stress", "passed": False}]
+    wanted = {"format": 1, "passed": False, "guest": "QEMU, emulated", "results": parts}
+    assert json.loads(path.read_bytes()) == wanted
+    page = (tmp_path / "evidence.md.md").read_text("utf-8")
+    assert "Verification FAILED" in page
+    assert "| races |  | ok | events 1,200 |\n| stress |  | FAILED |  |" in page
+
+
+@pytest.mark.parametrize("name", ["programs.raw.json", "rate.raw.json", "cold.raw.json"])
+def test_a_workload_of_format_1_is_upgraded_whole(tmp_path, capsys, name):
+    old, result = json.loads((OLD / name).read_bytes()), store.load(OLD / name)
+    path = store.save(result, tmp_path)
+    new = json.loads(path.read_bytes())
+    assert (path.name, old.pop("format"), new["format"], store.load(path)) == (name, 1, 2, result)
+    assert (result.distinct("method"), result.distinct("case")) == (
+        [old.pop("method")],
+        [old.pop("rules")],
+    )
+    for key in ("samples", "walks"):
+        assert all(a.items() <= b.items() for a, b in zip(old.pop(key), new[key], strict=True))
+    assert old.items() <= new.items()
+    assert cli.main(["estimate", "--rate=1", f"--result={path}"]) == 1
+    assert "measures a workload" in capsys.readouterr().err
 
 
 def test_a_result_with_no_digest_fails_the_release_check():
@@ -145,7 +184,7 @@ def test_a_fault_of_ours_is_not_blamed_on_the_file(tmp_path, monkeypatch, fault)
 
     monkeypatch.setattr(Result, "select", broken)
     with pytest.raises(fault, match="ours"):
-        make(OLD / "steps.samples.json", tmp_path)
+        remake(OLD / "steps.samples.json", tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +203,7 @@ def test_a_fault_of_ours_is_not_blamed_on_the_file(tmp_path, monkeypatch, fault)
     ],
 )
 def test_results_of_the_first_release_still_open(undrawn, tmp_path, name, row):
-    make(OLD / name, tmp_path)
+    remake(OLD / name, tmp_path)
     (page,) = tmp_path.glob("*.md")
     assert row in page.read_text("utf-8")
 
@@ -200,13 +239,13 @@ def priced(path, directory):
 @pytest.mark.parametrize(
     ("name", "use"),
     [
-        ("scaling.samples.json", make),
-        ("steps.samples.json", make),
-        ("programs.raw.json", make),
-        pytest.param("matching.samples.json", make, marks=pytest.mark.long),
-        pytest.param("rate.raw.json", make, marks=pytest.mark.long),
-        pytest.param("cold.raw.json", make, marks=pytest.mark.long),
-        pytest.param("raw.json", make, marks=pytest.mark.long),
+        ("scaling.samples.json", remake),
+        ("steps.samples.json", remake),
+        ("programs.raw.json", remake),
+        pytest.param("matching.samples.json", remake, marks=pytest.mark.long),
+        pytest.param("rate.raw.json", remake, marks=pytest.mark.long),
+        pytest.param("cold.raw.json", remake, marks=pytest.mark.long),
+        pytest.param("raw.json", remake, marks=pytest.mark.long),
         ("rulesets.samples.json", priced),
     ],
 )
@@ -244,17 +283,17 @@ def test_the_damaged_part_is_named(tmp_path, capsys, command, damage, cause):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("kind", [Result, Run, Analysis])
+@pytest.mark.parametrize("load", [store.load, partial(store.read, kind=Analysis), report.load])
 @pytest.mark.parametrize("content", [b"", b'{"format": 1, "su', b"\xff\0\xfe", b"[" * 9999])
-def test_a_file_that_is_not_json_is_named(tmp_path, kind, content):
+def test_a_file_that_is_not_json_is_named(tmp_path, load, content):
     (tmp_path / "result").write_bytes(content)
     with pytest.raises(Error, match="result is damaged"):
-        store.load(tmp_path / "result", kind)
+        load(tmp_path / "result")
 
 
 def test_the_figures_in_the_readme_are_the_stored_ones():
     readme = (data.ROOT / "README.md").read_text("utf-8")
-    each = store.load(data.RESULTS / "bench/7.3/calls.samples.json", Result)
+    each = store.load(data.RESULTS / "bench/7.3/calls.samples.json")
     last = {step.name.partition("/")[0]: step.name for step in each.steps}
     kernels = [last[name] for name in ("baseline", "index", "all")]
     rows = re.findall(r"\| `(\w+)`(.*?) \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|", readme)

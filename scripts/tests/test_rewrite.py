@@ -156,7 +156,7 @@ def test_a_bad_output_is_refused_before_any_build(words, message, tmp_path, monk
         (tmp_path / link).symlink_to(target)
     os.link("d/a.rules", "hard")
     os.mkfifo("pipe")
-    monkeypatch.setattr(explain.Request, "setting", lambda *_: pytest.fail("a build would start"))
+    monkeypatch.setattr(explain.Request, "testbed", lambda *_: pytest.fail("a build would start"))
     for name in ("mix", "log"):
         (tmp_path / name).touch()
     assert cli.main(["explain", *words.split()]) == 1

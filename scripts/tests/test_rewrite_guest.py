@@ -6,10 +6,10 @@ import re
 import pytest
 
 from auditperf import cli
+from auditperf.bench.load import Load
 from auditperf.build import kconfig, kernel
 from auditperf.rulefile import reader
 from auditperf.rules import narrowing, ranking
-from auditperf.samples.load import Load
 from auditperf.source import series, sources
 from auditperf.verify import rule_pair
 

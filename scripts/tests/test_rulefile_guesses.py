@@ -9,12 +9,12 @@ import sys
 import pytest
 
 from auditperf import cli, rulefile
+from auditperf.bench.engine import ICOUNT
 from auditperf.build import kconfig, kernel
 from auditperf.commands.options import GuestRequest
 from auditperf.core.errors import Error
 from auditperf.guest import audit, loader
 from auditperf.guest.job import Job
-from auditperf.measure.methods import ICOUNT
 from auditperf.rulefile import host, names, reader
 from auditperf.source import series, sources
 

@@ -3,11 +3,11 @@ import random
 import pytest
 import scipy.stats
 
-from auditperf.report import comparison, stats
+from auditperf.bench import comparison
 
 
 def test_summary():
-    assert stats.summarize([4, 1, 10, 1]) == stats.Summary(1, 4, 2.5, 10, 4)
+    assert comparison.summarize([4, 1, 10, 1]) == comparison.Summary(1, 4, 2.5, 10, 4)
 
 
 @pytest.mark.parametrize(("m", "n"), [(4, 4), (5, 9), (20, 20), (60, 60)])
@@ -15,7 +15,7 @@ def test_interval_ends_where_the_rank_test_starts_to_reject(m, n):
     rng = random.Random(m)
     before = [rng.gauss(100, 5) for _ in range(m)]
     after = [rng.gauss(90, 5) for _ in range(n)]
-    low, high = stats.change(before, after).interval
+    low, high = comparison.shift(before, after).interval
 
     def rejected(shift):
         method = "exact" if m < 50 else "asymptotic"
@@ -30,26 +30,26 @@ def test_interval_ends_where_the_rank_test_starts_to_reject(m, n):
 def test_slow_boots_do_not_hide_a_change():
     before = [100 + i / 10 for i in range(20)]
     after = [90 + i / 10 for i in range(16)] + [200] * 4
-    change = stats.change(before, after)
+    change = comparison.shift(before, after)
     assert change.measurable
     assert change.delta == pytest.approx(-10, abs=0.2)
 
 
 def test_noise_is_no_measurable_change():
-    change = stats.change([10, 12, 14, 16, 18], [11, 13, 15, 17, 19])
+    change = comparison.shift([10, 12, 14, 16, 18], [11, 13, 15, 17, 19])
     assert change.text() == "no measurable change [-5.0, +7.0]"
 
 
 def test_three_boots_prove_nothing():
-    change = stats.change([100, 101, 102], [1, 2, 3])
+    change = comparison.shift([100, 101, 102], [1, 2, 3])
     assert not change.measurable
     assert change.text() == "too few samples"
 
 
 def test_counts_need_no_interval_unless_they_disagree():
-    assert stats.change([1000], [750], exact=True).text(0) == "-250 (-25.0%)"
-    assert stats.change([1000], [1000], exact=True).text(0) == "no change"
-    assert not stats.change([1000, 1010], [750], exact=True).exact
+    assert comparison.shift([1000], [750], exact=True).text(0) == "-250 (-25.0%)"
+    assert comparison.shift([1000], [1000], exact=True).text(0) == "no change"
+    assert not comparison.shift([1000, 1010], [750], exact=True).exact
 
 
 def test_rounds_cancel_what_they_share_and_have_the_sign_tests_interval():
@@ -65,7 +65,7 @@ def test_rounds_of_two_speeds_give_one_ratio_and_medians_that_show_it():
     # Two slow boots in fast rounds put the patch's own median above the baseline's.
     patched = [125, 125, *(0.95 * speed for speed in speeds[2:])]
     boots = {"baseline": speeds, "a/1": patched, "a/2": [value / 5 for value in patched]}
-    assert stats.summarize(patched).median > 80
+    assert comparison.summarize(patched).median > 80
     rows = comparison.compare(boots, "baseline", rounds=True).values()
     assert [row.median for row in rows] == pytest.approx([80, 76, 15.2])
     assert [row.changes(1) for row in rows] == [

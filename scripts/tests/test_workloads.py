@@ -8,24 +8,30 @@ from types import SimpleNamespace
 import pytest
 
 from auditperf import cli, rulefile
+from auditperf.bench import engine, store, workload
+from auditperf.bench.engine import ICOUNT, Choices, KernelJob
+from auditperf.bench.result import CONTROL, NO_CONTEXT, Result
+from auditperf.bench.suites import cold, contention, programs
+from auditperf.bench.suites.rate import from_host
+from auditperf.bench.workload import blank, helper, parse
 from auditperf.build.kernel import Builder
+from auditperf.commands import report
 from auditperf.core.errors import Error
 from auditperf.guest import turns
 from auditperf.guest.job import Job, Outcome
-from auditperf.measure import cold, lineup, real, rounds
-from auditperf.measure.methods import ICOUNT
-from auditperf.measure.rounds import Entrant
-from auditperf.measure.setting import Setting
-from auditperf.measure.workload import Workload, helper
-from auditperf.report import losses, views
-from auditperf.report import workloads as report
-from auditperf.samples import store
-from auditperf.samples.records import CONTROL, NO_CONTEXT
-from auditperf.samples.workloads import Run, Sample, from_host, parse
 from auditperf.source import sources
 from test_bench import unbuilt
 
 STATE = {"cpu": "$a$ CPU", "pti": True, "pcid": False, "thp": "never", "huge_kb": 0}
+
+
+def work(step, runs, program="", **point):
+    return replace(blank(step), runs=runs, environment=STATE, program=program, **point)
+
+
+def result(suite, method, samples, **more):
+    samples = [replace(sample, method=method, case="37 rules") for sample in samples]
+    return Result(suite, "", "", {}, [], [], [], [], samples, **more)
 
 
 def line(ns, steps=100, **changes):
@@ -44,7 +50,7 @@ def test_audit_rate_runs_alone():
         (64, 900, 5, 2),
     ]
     flags = subprocess.check_output(["grep", "-m1", "^flags", "/proc/cpuinfo"], text=True).split()
-    state = parse("host", text)[0].environment
+    state = parse(blank("host"), text)[0].environment
     assert (state["pti"], state["pcid"]) == ("pti" in flags, "pcid" in flags)
 
 
@@ -67,11 +73,11 @@ def test_audit_contend_runs_alone_and_leaves_nothing(tmp_path):
 
 def test_contention_is_each_boots_own_ratio():
     taken = [
-        Sample("baseline", [1000 * boot + extra], STATE, kind)
+        work("baseline", [1000 * boot + extra], kind)
         for boot in range(1, 8)
         for kind, extra in (("one directory", 50 + boot), ("separate directories", 0))
     ]
-    (table,) = report.contention(Run("contention", "uml", "37 rules", taken))
+    (table,) = contention.tables(result("contention", "uml", taken))
     assert table.rows == [["baseline", "4,000", "4,054", "7", "+1.4% [+0.8%, +5.1%]"]]
 
 
@@ -109,36 +115,36 @@ def test_host_files_must_compare(tmp_path, text, message):
 def test_a_walk_cools_the_caches_only_as_far_as_it_gets():
     costs = {NO_CONTEXT: (0, 0, 50), "baseline": (100, 300, 1050)}
     samples = [
-        Sample(step, [ns], STATE, working_set_kb=kb)
+        work(step, [ns], working_set_kb=kb)
         for step, each in costs.items()
         for kb, ns in zip((0, 64, 1024), each, strict=True)
     ]
-    walk = Sample("host", [10_000], STATE, working_set_kb=1024, steps=1000)
-    run = Run("cold", "uml", "37 rules", samples, walks=[walk])
+    walk = work("host", [10_000], working_set_kb=1024, steps=1000)
+    run = result("cold", "uml", samples, walks=[walk])
     # At 10 ns a line, 10,240 ns touch 64 KB, and a millisecond all that there is.
-    part, whole = losses.modelled(run, "baseline", 1024, [1e9 / 10_240, 1000])
+    part, whole = cold.modelled(run, "baseline", 1024, [1e9 / 10_240, 1000])
     assert part.lost == pytest.approx(100 * 300 / 10_540)
     assert whole.lost == pytest.approx(100 * 1000 / 1_001_000)
-    assert losses.modelled(run, "baseline", 0, [1e6])[0].lost == pytest.approx(100 * 100 / 1100)
+    assert cold.modelled(run, "baseline", 0, [1e6])[0].lost == pytest.approx(100 * 100 / 1100)
 
 
 def test_the_prediction_is_checked_against_the_count():
     counts = {NO_CONTEXT: [1500, 1500, 9000], "baseline": [2000]}
-    samples = [Sample(step, runs, STATE, "dd") for step, runs in counts.items()]
-    run = Run("programs", "icount", "37 rules", samples, prices={"baseline": {"getpid": 55}})
+    samples = [work(step, runs, "dd") for step, runs in counts.items()]
+    run = result("programs", "icount", samples, prices={"baseline": {"getpid": 55}})
     run = replace(run, strace={"dd": "calls syscall\n10 write\n10 total\n"})
-    counted, checked = report.programs(run)
+    counted, checked = programs.tables(run)
     assert counted.rows[1] == ["dd", "baseline", "2,000", "0.00%", "+33.3%", ""]
     assert checked.rows == [["dd", "baseline", "10", "25.0%", "27.5%", "+10.0%"]]
 
 
 def test_damaged_results_are_refused(tmp_path):
-    path = store.save(Run("rate", "icount", "37 rules", []), tmp_path)
+    path = store.save(result("rate", "icount", []), tmp_path)
     with pytest.raises(Error, match="incomplete"):
-        views.make(path, tmp_path)
-    path.write_text(path.read_text().replace('"format": 1', '"format": 9'))
+        report.remake(path, tmp_path)
+    path.write_text(path.read_text().replace('"format": 2', '"format": 9'))
     with pytest.raises(Error, match="format 9"):
-        views.make(path, tmp_path)
+        report.remake(path, tmp_path)
     assert list(tmp_path.iterdir()) == [path]
 
 
@@ -164,8 +170,8 @@ def test_cold_times_are_paired_and_leave_out_the_clock(tmp_path, monkeypatch):
     monkeypatch.setattr(
         cold, "UML", replace(cold.UML, machine=SimpleNamespace(key=lambda *_: "", version=str))
     )
-    monkeypatch.setattr(cold, "proc", SimpleNamespace(output=lambda _: line(900)))
-    run = cold.measure(Workload(unbuilt(["tuning/1"], boots=6)))
+    monkeypatch.setattr(workload, "proc", SimpleNamespace(output=lambda _: line(900)))
+    run = cold.measure(unbuilt(["tuning/1"], boots=6), Choices())
     assert (
         paired
         == [[("baseline", True), ("baseline", False), ("tuning/1", False), ("baseline", False)]] * 6
@@ -175,32 +181,31 @@ def test_cold_times_are_paired_and_leave_out_the_clock(tmp_path, monkeypatch):
 
 
 def test_only_the_audited_steps_run_inside_the_kselftest():
-    jobs = [Workload(unbuilt([])).for_step(Job("work"), step) for step in (NO_CONTEXT, "baseline")]
+    jobs = [workload.for_step(Job("work"), Choices(), step) for step in (NO_CONTEXT, "baseline")]
     assert ["audit_bench" in job.script for job in jobs] == [False, True]
 
 
-def baseline(**options):
-    return Workload(Setting(Builder(sources.get("7.3")), lineup.choose("7.3", [])), **options)
+def baseline():
+    return engine.Testbed(Builder(sources.get("7.3")), engine.choose_lineup("7.3", []))
 
 
 @pytest.mark.guest
 def test_workloads_from_end_to_end(tmp_path):
     options = "--base 5.10 --profile bench --series baseline --suite programs --program tar build"
     assert cli.main(["workloads", *options.split(), "--out", str(tmp_path)]) == 0
-    run = store.load_any(tmp_path / "programs.raw.json")
+    run = store.load(tmp_path / "programs.raw.json")
     assert [(s.step, s.program) for s in run.select(recorded=True)] == [("baseline", "build")]
-    assert losses.predicted(run, "tar", "baseline") == pytest.approx(
-        losses.added(run, "tar", "baseline"), rel=0.2
+    assert programs.predicted(run, "tar", "baseline") == pytest.approx(
+        programs.added(run, "tar", "baseline"), rel=0.2
     )
-    execs = losses.syscalls(run, "build").calls["execve"]
+    execs = programs.syscalls(run, "build").calls["execve"]
     assert execs > 80
-    assert losses.added(run, "build", "baseline") > 50_000 * execs
+    assert programs.added(run, "build", "baseline") > 50_000 * execs
     assert "| build | baseline (emits records) |" in (tmp_path / "programs.md").read_text()
 
 
 @pytest.mark.guest
 def test_counts_are_instructions_and_not_idle_time():
-    workload = baseline()
     loop = "audit_rate --working-set 0 --steps 0 --runs 1 --budget"
     script = (
         f"meter {loop} 100 >/out/short; meter {loop} 1000100 >/out/long\n"
@@ -208,12 +213,12 @@ def test_counts_are_instructions_and_not_idle_time():
         "meter sleep 1 >/out/idle\n"
     )
     job = Job(script, programs=[helper("meter"), helper("audit_rate")])
-    kernel, calls = workload.setting.kernels(ICOUNT)["baseline"], {}
+    kernel, calls = baseline().kernels(ICOUNT)["baseline"], {}
     for step in (NO_CONTEXT, "baseline"):
-        outcome = rounds.count(
-            "a loop", ICOUNT, Entrant(step, kernel, workload.for_step(job, step))
+        outcome = engine.count(
+            "a loop", ICOUNT, KernelJob(step, kernel, workload.for_step(job, Choices(), step))
         )
-        calls[step] = min(parse(step, outcome.read("rate"))[0].runs)
+        calls[step] = min(parse(blank(step), outcome.read("rate"))[0].runs)
         # The long loop makes 10,000 more calls in its warm-up, and again in its run.
         long, short = (int(outcome.read(name).split()[0]) for name in ("long", "short"))
         assert (long - short) / 20_000 == pytest.approx(calls[step], rel=0.1)
@@ -224,12 +229,13 @@ def test_counts_are_instructions_and_not_idle_time():
 
 @pytest.mark.guest
 @pytest.mark.long
-def test_a_program_that_emits_records_is_marked():
-    workload = baseline(rules=rulefile.from_text("archive", "-w /tree.tar -p w\n"))
-    chosen = [real.Program("quiet", "tar -cf /other.tar -C /tree directory0")]
-    chosen.append(real.Program("watched", "tar -cf /tree.tar -C /tree directory0"))
-    run = real.measure(workload, chosen, real.single_calls(workload))
+def test_a_program_that_emits_records_is_marked(monkeypatch):
+    choices = Choices([rulefile.from_text("archive", "-w /tree.tar -p w\n")])
+    chosen = [programs.Program("quiet", "tar -cf /other.tar -C /tree directory0")]
+    chosen.append(programs.Program("watched", "tar -cf /tree.tar -C /tree directory0"))
+    monkeypatch.setattr(programs, "known", lambda: {each.name: each for each in chosen})
+    run = programs.measure(baseline(), choices)
     assert [(s.step, s.program) for s in run.select(recorded=True)] == [("baseline", "watched")]
-    assert losses.predicted(run, "quiet", "baseline") == pytest.approx(
-        losses.added(run, "quiet", "baseline"), rel=0.3
+    assert programs.predicted(run, "quiet", "baseline") == pytest.approx(
+        programs.added(run, "quiet", "baseline"), rel=0.3
     )

@@ -9,15 +9,13 @@ it needs a quiet machine).
 import math
 from pathlib import Path
 
+from auditperf.bench import engine, profile, store
+from auditperf.bench.profile import PLAIN
 from auditperf.build import kconfig
-from auditperf.commands import options
+from auditperf.commands import options, report
 from auditperf.commands.options import many, option
 from auditperf.core import hostcheck
 from auditperf.guest import audit
-from auditperf.measure import lineup, profile
-from auditperf.report import views
-from auditperf.samples import store
-from auditperf.samples.calls import PLAIN
 from auditperf.study import analysis
 from auditperf.study.analysis import Analysis
 
@@ -58,7 +56,7 @@ def _collect(request: Request) -> Path:
     rules = request.rules_or_count()
     analysis.check_possible(parts, compilers, rules)
     names = request.series or ["tuning", "index"]
-    chosen = lineup.choose(request.base, names, math.inf)
+    chosen = engine.choose_lineup(request.base, names, math.inf)
     out = options.report_directory(request.out, f"analysis-{request.base}")
     builder, kind = request.builder(), kconfig.PROFILES[request.profile]
     recorded = ["series", "part", "keep", "each", "syscall", "compiler", "boots", "rules"]
@@ -77,13 +75,13 @@ def _collect(request: Request) -> Path:
         list(chosen.notes),
     )
     if request.keep:
-        found = analysis.extend(store.load(out, Analysis), found, parts)
+        found = analysis.extend(store.read(out / Analysis.file_name, Analysis), found, parts)
     collector = analysis.Collector(found, builder, chosen.steps, rules, kind)
     if "layout" in parts:
         collector.add_layout()
     if "code" in parts:
         collector.add_code(compilers)
-    built = chosen if request.each else lineup.choose(request.base, names, _EACH_UP_TO)
+    built = chosen if request.each else engine.choose_lineup(request.base, names, _EACH_UP_TO)
     if "jumps" in parts:
         collector.add_jumps(built.steps)
     if "counts" in parts:
@@ -99,5 +97,6 @@ def _collect(request: Request) -> Path:
 
 def run(request: Request) -> int:
     raw = request.from_ or _collect(request)
-    views.make(raw, request.out or (raw if raw.is_dir() else raw.parent), Analysis)
+    raw = raw / Analysis.file_name if raw.is_dir() else raw
+    report.remake(raw, request.out, just_measured=not request.from_)
     return 0

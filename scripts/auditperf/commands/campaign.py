@@ -7,11 +7,10 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from auditperf.commands import options
+from auditperf.commands import options, report
 from auditperf.commands.options import option
 from auditperf.core import ui
 from auditperf.core.errors import Error
-from auditperf.report import views
 from auditperf.source import series, sources
 from auditperf.study import campaign
 from auditperf.trees import packaging
@@ -99,7 +98,7 @@ def run(request: Request) -> int:
         _prepare(request)
         return 0
     returned = campaign.load(request.directory)
-    views.make(request.directory, request.output or request.directory)
+    report.remake(request.directory, request.output)
     if returned.short:
         raise Error(f"the report is incomplete: {returned.shortfall}")
     return 0

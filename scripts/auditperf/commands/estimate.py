@@ -11,14 +11,12 @@ from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+from auditperf.bench import load, published, store
+from auditperf.bench.load import Load
 from auditperf.commands import options
 from auditperf.core import decoding
 from auditperf.core.errors import Error
-from auditperf.report import study
 from auditperf.rules import audit_log, estimate
-from auditperf.samples import load, store
-from auditperf.samples.bench import Result
-from auditperf.samples.load import Load
 from auditperf.source import sources
 
 
@@ -84,8 +82,8 @@ class Request(options.Request):
     loginuid: int | None = _cost_option(
         type=options.whole(options.UNSET_UID - 1), metavar="UID", help="if the result has several"
     )
-    ghz: float = _cost_option(study.GHZ, type=_amount, help=_AS_IN_THE_STUDY)
-    ipc: float = _cost_option(study.IPC, type=_amount, help=_AS_IN_THE_STUDY)
+    ghz: float = _cost_option(published.GHZ, type=_amount, help=_AS_IN_THE_STUDY)
+    ipc: float = _cost_option(published.IPC, type=_amount, help=_AS_IN_THE_STUDY)
     json: bool = options.option(False, help="print the figures as JSON")
 
 
@@ -125,7 +123,7 @@ def _rates(request: Request) -> dict[str, float]:
 def run(request: Request) -> int:
     budget = estimate.Budget(_load(request), request.cpus, request.ghz, request.ipc)
     path = estimate.choose_result(request.result, request.base, request.rules or ())
-    result = store.load(path, Result)
+    result = store.load(path)
     rows, tables = [], []
     if budget.load.calls:
         with decoding.using(path):
@@ -134,7 +132,7 @@ def run(request: Request) -> int:
     figures = {"load": asdict(budget.load), "rows": [asdict(row) for row in rows]}
     if rates := _rates(request):
         path = request.event_result or estimate.EVENT_COSTS
-        priced = store.load(path, Result)
+        priced = store.load(path)
         with decoding.using(path):
             shares = estimate.event_rows(budget, priced, rates)
         figures["events"] = {"base": priced.base, "rates": rates, "rows": [*map(asdict, shares)]}

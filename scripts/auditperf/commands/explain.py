@@ -8,17 +8,15 @@ import os
 import re
 from pathlib import Path
 
+from auditperf.bench import engine, load, store, suites
+from auditperf.bench.engine import Testbed
+from auditperf.bench.suites import rulesets
 from auditperf.build import kconfig
 from auditperf.commands import options
 from auditperf.commands.options import option
-from auditperf.core import cache
+from auditperf.core import cache, document
 from auditperf.core.errors import Error
-from auditperf.measure import lineup, suites
-from auditperf.measure.setting import Setting
-from auditperf.report import table, views
 from auditperf.rules import audit_log, estimate, explain, narrowing, ranking, rewrite
-from auditperf.samples import load, store
-from auditperf.samples.bench import Result
 
 
 def _syscall(text: str) -> str:
@@ -45,7 +43,7 @@ class Request(options.GuestRequest):
         help="the patches to compare with, or baseline for none; may be repeated (default: index)",
     )
     loginuid: int | None = options.loginuid_option(
-        f"to count with, besides none (default: {suites.LOGINUID})"
+        f"to count with, besides none (default: {rulesets.LOGINUID})"
     )
     mix: str | None = option(
         metavar="FILE|read=N,...",
@@ -79,37 +77,37 @@ class Request(options.GuestRequest):
             return load.Load(load.mix(self.mix))
         raise Error(f"--mix {self.mix}: no such file, and not weights such as read=60,openat=10")
 
-    def setting(self, rules_name: str) -> Setting:
-        steps = lineup.choose(self.base, self.series or ([] if self.rewrite else ["index"]))
+    def testbed(self, rules_name: str) -> Testbed:
+        steps = engine.choose_lineup(self.base, self.series or ([] if self.rewrite else ["index"]))
         command = self.command_line("explain", ["series", "loginuid"], rules_name)
-        return Setting(self.builder(), steps, kconfig.PROFILES[self.profile], command=command)
+        return Testbed(self.builder(), steps, kconfig.PROFILES[self.profile], command=command)
 
 
 def run(request: Request) -> int:
-    loginuid = suites.LOGINUID if request.loginuid is None else request.loginuid
+    loginuid = rulesets.LOGINUID if request.loginuid is None else request.loginuid
     rules = request.measurable_rules(request.file, [None, loginuid])
     narrowing.check_outputs(rules, request.inputs(), request.rewrite, request.markdown)
     mix = request.syscall_mix()
     events = audit_log.load(request.log) if request.log else None
 
-    counter = explain.RuleCounter(request.setting(rules.name), loginuid)
+    counter = explain.RuleCounter(request.testbed(rules.name), loginuid)
     counted = counter.each_line(rules, request.syscall or ([] if request.rewrite else ["openat"]))
     loaded, result = counted.loaded, counter.whole(rules, patched=True)
 
     overview, *by_syscall = explain.who_pays_tables(rules.name, loaded)
     tables = [overview, ranking.lines_table(mix, loaded, counted.priced(mix))]
     if events:
-        tables.append(ranking.keys_table(events, loaded, store.load(estimate.EVENT_COSTS, Result)))
+        tables.append(ranking.keys_table(events, loaded, store.load(estimate.EVENT_COSTS)))
     tables += [ranking.dead_table(ranking.dead_rules(loaded)), *by_syscall]
     if len(result.steps) > 1 or not request.rewrite:
         tables.append(explain.cost_table(counter, counted, result))
         tables += explain.fuse_tables(counter, rules)
-    tables.append(views.provenance(result))
+    tables.append(suites.provenance(result))
     if request.rewrite:
         tables += rewrite.rewrite(counter, counted, result, mix, request.rewrite)
 
     for each in tables:
         each.show()
     if request.markdown:
-        cache.write(request.markdown, table.markdown(tables))
+        cache.write(request.markdown, document.markdown(tables))
     return 0

@@ -9,14 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, dataclass_transform
 
+from auditperf.bench import plugin
+from auditperf.bench.profile import PLAIN
+from auditperf.bench.result import STUDY_RULES
 from auditperf.build.kernel import Builder
 from auditperf.core import cache, hostcheck, ui
 from auditperf.core.errors import Error
 from auditperf.guest import audit
 from auditperf.rulefile import RuleSet, host, names, reader, silence
-from auditperf.samples import counts
-from auditperf.samples.calls import PLAIN
-from auditperf.samples.records import STUDY_RULES
 from auditperf.source import plan, sources
 from auditperf.source.sources import Source
 
@@ -240,16 +240,16 @@ class PluginRequest(GuestRequest):
         metavar="FILE|N",
         help="an auditctl rule file, or a number of the kselftest's rules (default: %(default)s)",
     )
-    cache: list[counts.Geometry] | None = option(
-        type=counts.parse_cache,
+    cache: list[plugin.Geometry] | None = option(
+        type=plugin.parse_cache,
         action="append",
         metavar="L1D",
         help="a cache to model: skylake-x, ice-lake or KIB:WAYS[:LINE]; may be repeated "
         "(default: the first two)",
     )
 
-    def caches(self) -> list[counts.Geometry]:
-        return list(dict.fromkeys(self.cache or counts.DEFAULT_CACHES))
+    def caches(self) -> list[plugin.Geometry]:
+        return list(dict.fromkeys(self.cache or plugin.DEFAULT_CACHES))
 
     def rules_or_count(self, loginuid: int | None = None) -> RuleSet | int:
         if not self.rules.isdecimal():

@@ -7,17 +7,16 @@ perf-record.sh sampled on a host.
 from collections.abc import Sequence
 from pathlib import Path
 
+from auditperf.bench import profile
+from auditperf.bench.plugin import MARKED_CALLS, Counts, Geometry
+from auditperf.bench.profile import CALLS
 from auditperf.build import kconfig
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import data
+from auditperf.core.document import Table
 from auditperf.core.errors import Error
 from auditperf.guest import loader
-from auditperf.measure import profile
-from auditperf.report.table import Table
-from auditperf.samples import counts
-from auditperf.samples.calls import CALLS
-from auditperf.samples.counts import Counts, Geometry
 from auditperf.source import series
 from auditperf.study import perf
 
@@ -69,7 +68,7 @@ def _table(
     counted = ["instructions", "added", *(f"added {name}" for name in differences[1:])]
     counted += ["rep", "branches", "taken", "loads", "stores"]
     notes = [
-        f"Counted by a QEMU plugin. {found.audited.agreeing} of {counts.CALLS} calls agreed.",
+        f"Counted by a QEMU plugin. {found.audited.agreeing} of {MARKED_CALLS} calls agreed.",
         "added: over a task with no audit context. rep: rounds of string instructions after the "
         "first, which count as instructions here and under -icount, but not on hardware.",
     ]

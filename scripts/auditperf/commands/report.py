@@ -1,61 +1,112 @@
 """Make the tables, Markdown, JSON and plots of any stored result again."""
 
-import argparse
 import os
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from auditperf import options
-from auditperf.core import ui
+from auditperf.bench import store, suites
+from auditperf.bench.result import CALLS_SUFFIX, WORK_SUFFIX, Result
+from auditperf.commands import options
+from auditperf.commands.options import option
+from auditperf.core import decoding, document, ui
+from auditperf.core.document import Document, Section, Table
 from auditperf.core.errors import Error
-from auditperf.report import document, views
-from auditperf.report.document import Document, Section
-from auditperf.report.table import Table
-from auditperf.samples import store
 from auditperf.source import series
-from auditperf.study import perf
+from auditperf.study import analysis, campaign, perf
+from auditperf.study.analysis import Analysis
+from auditperf.verify.parts import Summary
+
+Stored = Result | Analysis | Summary | campaign.Campaign | perf.StatRun | perf.Sampled
+# Shell on a bench host writes some results, as directories. Each is known by one file.
+_DIRECTORIES: dict[str, Callable[[Path], Stored]] = {
+    "plan": campaign.load,
+    "addresses": perf.load_sampled,
+    "perf.csv": perf.load,
+}
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    text = "a result, or a directory to search for them"
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help=text)
-    options.add_out(parser, "beside each result")
-    parser.add_argument(
-        "--check",
-        action="store_true",
-        help="write nothing, and fail unless every result is of the patches as they are now",
+class Request(options.Request):
+    paths: list[Path] = option(
+        positional=True,
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="a result, or a directory to search for them",
+    )
+    out: Path | None = options.out_option("beside each result")
+    check: bool = option(
+        False, help="write nothing, and fail unless every result is of the patches as they are now"
     )
 
 
-def _find(top: Path) -> tuple[list[Path], list[Path]]:
-    """The results, and the other JSON files. A summary of verify is among those."""
-    if top.is_file():
-        with suppress(Error):
-            store.verified_kernels(top)
-            return [], [top]
-    return store.find(top)
+def _is_summary(path: Path) -> bool:
+    return {"format", "passed", "results"} <= store.keys(path)
 
 
-def _check(tops: Sequence[Path]) -> None:
-    kernels: dict[Path, list[dict[str, str]]] = {}
-    for top in tops:
-        results, others = _find(top)
-        if not (results or others):
-            raise Error(f"{top} holds no result")
-        kernels |= {path: store.kernels(store.load_any(path)) for path in results}
-        kernels |= {path: store.verified_kernels(path) for path in others}
-    doubts = {path: series.staleness_doubts(each) for path, each in kernels.items()}
-    for path, found in doubts.items():
-        print(f"{path}: {' '.join(found) or 'current'}")
-    if count := sum(map(bool, doubts.values())):
-        raise Error(f"{count} of {len(doubts)} results are not known to be current")
+def load(path: Path) -> Stored:
+    """Any kind of stored result. A file of no known kind is taken for a suite's."""
+    if path.is_dir():
+        return next(read for name, read in _DIRECTORIES.items() if (path / name).exists())(path)
+    if path.name == Analysis.file_name or "inputs" in store.keys(path):
+        return store.read(path, Analysis)
+    return store.read(path, Summary) if _is_summary(path) else store.load(path)
 
 
-def _report(path: Path) -> Document:
-    report = views.load(path)
-    if not (doubts := series.staleness_doubts(store.kernels(store.load_any(path)))):
+def find(path: Path) -> tuple[list[Path], list[Path]]:
+    """The results at or under `path`, and the other JSON files that are not in their company."""
+    if not path.exists():
+        raise Error(f"{path}: no such file or directory")
+    if not path.is_dir() or any((path / name).is_file() for name in _DIRECTORIES):
+        return [path], []
+    files = sorted(path.glob("*.json"))
+    endings = (CALLS_SUFFIX, WORK_SUFFIX, Analysis.file_name)
+    results = [file for file in files if file.name.endswith(endings) or _is_summary(file)]
+    made = {f"{file.name.split('.')[0]}.json".replace("raw.", "report.") for file in results}
+    others = [file for file in files if file not in results and file.name not in made]
+    for directory in sorted(p for p in path.iterdir() if p.is_dir() and not p.is_symlink()):
+        more = find(directory)
+        results, others = results + more[0], others + more[1]
+    return results, others
+
+
+def _doubts(stored: Stored) -> list[str]:
+    """Only of kernels that auditperf built. A bench host boots whatever was installed on it."""
+    if isinstance(stored, Analysis):
+        # Some of its parts only compile a step, and so list no kernel.
+        return series.staleness_doubts(
+            {"base": stored.base, "step": s.name, "patches": s.patches} for s in stored.steps
+        )
+    return series.staleness_doubts(stored.kernels if isinstance(stored, Result | Summary) else [])
+
+
+def _side_by_side(runs: Sequence[perf.StatRun], name: str = "report") -> Document:
+    return Document(name, [Section("", [perf.counters_table(runs)])])
+
+
+def _view(stored: Stored, path: Path) -> Document:
+    match stored:
+        case Result():
+            return suites.view(stored)
+        case Summary():
+            return Document(path.name.removesuffix(".json"), [Section("", [stored.table()])])
+        case campaign.Campaign():
+            return campaign.document(stored)
+        case perf.StatRun():
+            return _side_by_side([stored])
+        case perf.Sampled():
+            return Document("report", [Section("", [perf.sampled_table([stored])])])
+        case Analysis():
+            stored.check()
+            return analysis.view(stored)
+
+
+def open_report(path: Path, *, just_measured: bool = False) -> Document:
+    """The report of any stored result, marked unless it is known to be of today's patches."""
+    stored = load(path)
+    with decoding.using(path):
+        report, doubts = _view(stored, path), _doubts(stored)
+    if just_measured or not doubts:
         return report
     title = "Not known to be current"
     mark = Section(title if report.title else "", [Table(title, [], [], doubts)])
@@ -63,35 +114,53 @@ def _report(path: Path) -> Document:
     return replace(report, sections=[mark, *report.sections], figures=figures)
 
 
-def run(args: argparse.Namespace) -> int:
-    if args.check:
-        _check(args.paths)
+def remake(path: Path, out: Path | None = None, *, just_measured: bool = False) -> None:
+    """Print the tables of one result, and write its report into `out` or beside it."""
+    report = open_report(path, just_measured=just_measured)
+    document.write(report, out or (path if path.is_dir() else path.parent))
+
+
+def _check(tops: Sequence[Path]) -> None:
+    doubts: dict[Path, list[str]] = {}
+    for top in tops:
+        results, others = find(top)
+        if not (results or others):
+            raise Error(f"{top} holds no result")
+        doubts |= {path: _doubts(load(path)) for path in results + others}
+    for path, found in doubts.items():
+        print(f"{path}: {' '.join(found) or 'current'}")
+    if count := sum(map(bool, doubts.values())):
+        raise Error(f"{count} of {len(doubts)} results are not known to be current")
+
+
+def run(request: Request) -> int:
+    if request.check:
+        _check(request.paths)
         return 0
     reports, runs = {}, []
-    for top in args.paths:
-        results, others = _find(top)
+    for top in request.paths:
+        results, others = find(top)
         for other in others:
             ui.say(f"skipping {other}: no report is made of such a file")
-            with suppress(Error):  # it may be any JSON file of the user's
-                for doubt in series.staleness_doubts(store.verified_kernels(other)):
-                    ui.warn(f"{other}: {doubt}")
         if not results:
             raise Error(
-                f"{top} holds no result of bench, workloads, analyze, perf-stat or campaign"
+                f"{top} holds no result of bench, workloads, verify, analyze, perf-stat or campaign"
             )
         counted = [path for path in results if (path / "perf.csv").is_file()]
         runs += perf.in_order(counted)
         for path in (path for path in results if path not in counted):
             directory = path if path.is_dir() else path.parent
-            if args.out:
-                directory = args.out / (directory.relative_to(top) if top.is_dir() else "")
-            report = _report(path)
+            if request.out:
+                directory = request.out / (directory.relative_to(top) if top.is_dir() else "")
+            report = open_report(path)
             if (directory, report.name) in reports:
                 raise Error(f"{path} and another result would overwrite each other's report")
             reports[directory, report.name] = report
     if runs:
-        shared = Path(os.path.commonpath([run.directory.absolute() for run in runs]))
-        reports[args.out or shared, "perf-stat"] = views.side_by_side(runs)
+        shared = Path(os.path.commonpath([each.directory.absolute() for each in runs]))
+        reports[request.out or shared, "perf-stat"] = _side_by_side(
+            runs, "perf-stat" if len(runs) > 1 else "report"
+        )
     for (directory, _), report in reports.items():
         document.write(report, directory)
     return 0

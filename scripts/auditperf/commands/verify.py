@@ -6,19 +6,18 @@ on any difference, after printing the smallest rules and calls that show it. Wit
 """
 
 import argparse
-import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from auditperf.bench import store
 from auditperf.commands.options import GuestRequest, existing_file, option, positive
-from auditperf.core import cache
 from auditperf.core.errors import Error
 from auditperf.source import series
 from auditperf.source.series import Step
 from auditperf.verify import cases, rule_pair
-from auditperf.verify.parts import PARTS, USUAL_PARTS, PartResult, Verification
+from auditperf.verify.parts import PARTS, USUAL_PARTS, PartResult, Summary, Verification
 
 QUICK_SEEDS = range(100)
 LONG_SEEDS = range(2000)
@@ -116,6 +115,5 @@ def run(request: Request) -> int:
             break
     passed = all(result["passed"] for result in results)
     if request.out:
-        summary = {"format": 1, "passed": passed, "guest": "QEMU, emulated", "results": results}
-        cache.write(request.out, json.dumps(summary, indent=1) + "\n")
+        store.write(Summary(passed, "QEMU, emulated", results), request.out)
     return 0 if passed else 1

@@ -1,27 +1,21 @@
-"""Measure what audit costs whole workloads, on the baseline and on each series.
-
-The suites are: programs (perf bench, dd, tar and make, counted, with the error of `estimate`), rate
-(percent lost against syscall rate and working set), cold (real nanoseconds after the caches
-were emptied, and the loss modelled from them), contention (two CPUs in one directory), events
-(real nanoseconds for a recorded call) and intake (an event's way to a log, by auditd and by eBPF).
-"""
+"""Measure what audit costs whole workloads, on the baseline and on each series."""
 
 import argparse
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from auditperf import given, options
+from auditperf.bench import engine, suites
+from auditperf.bench.engine import KVM, Choices, Testbed
+from auditperf.bench.result import WORK_SUFFIX
+from auditperf.bench.suites import programs, rate
+from auditperf.build import kconfig
+from auditperf.commands import options, report
+from auditperf.commands.options import many, option
 from auditperf.core.errors import Error
-from auditperf.guest.qemu import kvm_works
-from auditperf.measure import cold, contention, events, intake, lineup, methods, rate, real
-from auditperf.measure.workload import Workload
-from auditperf.report import views
-from auditperf.samples import store, workloads
-from auditperf.samples.workloads import Run
 
-_SUITES = ("programs", "rate", "cold")
-# Each of these builds a kind of kernel of its own, or needs more of the host.
-_ON_REQUEST = {"contention": contention.measure, "events": events.measure, "intake": intake.measure}
+# Each of the others builds a kind of kernel of its own, or needs more of the host.
+_USUAL_SUITES = ("programs", "rate", "cold")
 _MEASURING = ["suite", "series", "program", "rules", "loginuid", "kvm", "boots"]
 
 
@@ -32,78 +26,68 @@ def _named_file(text: str) -> tuple[str, Path]:
     return name, options.existing_file(path)
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_guest(parser)
-    options.add_profile(parser, "production")
-    add, many = parser.add_argument, partial(parser.add_argument, nargs="+", action="extend")
-    many("--suite", choices=[*_SUITES, *_ON_REQUEST], help=f"default: {' '.join(_SUITES)}")
-    options.add_series(parser)
-    many("--program", choices=real.known(), help="for programs (default: all)")
-    add("--rules", type=Path, metavar="FILE", help="auditctl rules (default: the kselftest's 37)")
-    options.add_loginuid(parser, "the workload's login uid")
-    add("--kvm", action="store_true", help="time the rate suite on KVM instead of counting")
-    options.add_boots(parser)
-    options.add_out(parser)
+_instead = partial(option, nargs="+", heading="instead of measuring", exclusive="instead")
 
-    instead = parser.add_argument_group("instead of measuring").add_mutually_exclusive_group()
-    instead.add_argument(
-        "--report",
-        nargs="+",
+
+class Request(options.GuestRequest):
+    profile: str = options.profile_option("production")
+    suite: list[str] | None = many(
+        choices=suites.find("workloads"),
+        help=f"{suites.describe('workloads')}; default: {' '.join(_USUAL_SUITES)}",
+    )
+    series: list[str] | None = options.series_option()
+    program: list[str] | None = many(choices=programs.known(), help="for programs (default: all)")
+    rules: Path | None = option(
+        type=Path, metavar="FILE", help="auditctl rules (default: the kselftest's 37)"
+    )
+    loginuid: int | None = options.loginuid_option("the workload's login uid")
+    kvm: bool = option(False, help="time the rate suite on KVM instead of counting")
+    boots: int | None = options.boots_option(engine.DEFAULT_BOOTS)
+    out: Path | None = options.out_option()
+    report: list[Path] | None = _instead(
         type=options.existing_file,
         metavar="FILE",
-        help=f"make the reports of *{store.SUFFIXES[Run]} files again, beside them",
+        help=f"make the reports of *{WORK_SUFFIX} files again, beside them",
     )
-    instead.add_argument(
-        "--from-host",
-        nargs="+",
+    from_host: list[tuple[str, Path]] | None = _instead(
         type=_named_file,
         metavar="NAME=FILE",
-        help=f"report audit_rate's output for each kernel; {workloads.NONE}=FILE had no context",
+        help=f"report audit_rate's output for each kernel; {rate.NONE}=FILE had no context",
     )
 
+    def choices(self, chosen: Sequence[str]) -> Choices:
+        for name, value in (("--program", self.program), ("--kvm", self.kvm)):
+            takers = suites.taking("workloads", name)
+            if value and takers.keys().isdisjoint(chosen):
+                raise Error(f"{name} is for --suite {' or '.join(takers)}")
+        rules = (
+            [self.measurable_rules(self.rules, [self.loginuid], forks=True)] if self.rules else []
+        )
+        methods = [KVM.name] if self.kvm else []
+        return Choices(rules, loginuid=self.loginuid, methods=methods, programs=self.program or ())
 
-def run(args: argparse.Namespace) -> int:
-    asked = [name for name in _MEASURING if getattr(args, name) not in (None, False)]
-    if asked and (args.report or args.from_host):
+
+def _measure(request: Request) -> None:
+    chosen = request.suite or _USUAL_SUITES
+    choices = request.choices(chosen)
+    lineup = engine.choose_lineup(request.base, request.series or ["tuning", "index"])
+    out = options.report_directory(request.out, f"workloads-{request.base}")
+    kind, boots = kconfig.PROFILES[request.profile], request.boots or engine.DEFAULT_BOOTS
+    command = request.command_line("workloads", _MEASURING)
+    testbed = Testbed(request.builder(), lineup, kind, boots, command=command)
+    suites.measure(dict.fromkeys(chosen, testbed), choices, out)
+
+
+def run(request: Request) -> int:
+    asked = [name for name in _MEASURING if vars(request)[name] not in (None, False)]
+    if asked and (request.report or request.from_host):
         raise Error(f"--{asked[0]} is for measuring, not for --report or --from-host")
-    if args.report:
-        for path in args.report:
-            views.make(path, args.out or path.parent, Run)
-    elif args.from_host:
-        result, out = workloads.from_host(args.from_host), given.out(args, "workloads-host")
-        views.make(store.save(result, out), out)
+    if request.report:
+        for path in request.report:
+            report.remake(path, request.out)
+    elif request.from_host:
+        result = rate.from_host(request.from_host)
+        suites.publish(result, options.report_directory(request.out, "workloads-host"))
     else:
-        _measure(args)
+        _measure(request)
     return 0
-
-
-def _measure(args: argparse.Namespace) -> None:
-    suites = list(dict.fromkeys(args.suite or _SUITES))
-    for option, suite in (("program", "programs"), ("kvm", "rate")):
-        if getattr(args, option) and suite not in suites:
-            raise Error(f"--{option} is for --suite {suite}")
-    rules = given.measurable(args.rules, args, [args.loginuid], forks=True) if args.rules else None
-    steps = lineup.choose(args.base, args.series or ["tuning", "index"])
-    out = given.out(args, f"workloads-{args.base}")
-    setting = given.setting(
-        args, steps, args.profile, given.command(["workloads"], args, _MEASURING)
-    )
-    if args.kvm and not kvm_works(setting.builder.build(steps.steps[0], setting.profile)):
-        raise Error("--kvm needs a working KVM, and the trial boot failed")
-
-    workload = Workload(setting, rules, args.loginuid)
-    if "contention" in suites:
-        contention.check(workload)
-    if "intake" in suites:
-        intake.check()
-    for suite in suites:
-        if suite == "programs":
-            chosen = [p for name, p in real.known().items() if name in (args.program or [name])]
-            calls = real.single_calls(workload)
-            result = real.measure(workload, chosen, calls)
-            views.make(store.save(calls, out), out)
-        elif suite == "rate":
-            result = rate.measure(workload, methods.KVM if args.kvm else methods.ICOUNT)
-        else:
-            result = {"cold": cold.measure, **_ON_REQUEST}[suite](workload)
-        views.make(store.save(result, out), out)

@@ -30,11 +30,11 @@ class _Versioned:
 def decode(
     content: bytes | str, kind: type[_Record], origin: Path | str, what: str, version: int = 1
 ) -> _Record:
-    """A JSON object in format `version`, as a `kind`. `what` is what `origin` should hold."""
+    """A JSON object in a format up to `version`, as a `kind`. `origin` should hold `what`."""
     try:
         # msgspec's own parser refuses the escapes that stand for a file name's stray bytes.
         fields = json.loads(content)
-        if (found := msgspec.convert(fields, _Versioned).format) != version:
+        if not 1 <= (found := msgspec.convert(fields, _Versioned).format) <= version:
             raise Error(f"{origin} is in format {found}; this auditperf reads format {version}")
         return msgspec.convert(fields, kind, str_keys=True)
     except (ValueError, RecursionError, msgspec.ValidationError) as failure:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from auditperf.bench.load import amount, mix
 from auditperf.core.errors import Error
-from auditperf.samples.load import amount, mix
 
 PLAIN = "recorded-fchmod"
 LIKE_SYSCALL = {

@@ -5,19 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from auditperf.bench import prices, published, store
+from auditperf.bench.load import UNNAMED, Load
+from auditperf.bench.result import BASELINE, CALLS_SUFFIX, CROWDED, KINDS, ZERO_RULES, Result
+from auditperf.bench.suites import calls
 from auditperf.core import data, ui
 from auditperf.core.decoding import Incomplete
+from auditperf.core.document import Table, percent
 from auditperf.core.errors import Error
-from auditperf.report import calls, study
-from auditperf.report.table import Table, percent
 from auditperf.rulefile import host
-from auditperf.samples import prices, store
-from auditperf.samples.bench import CROWDED, Result
-from auditperf.samples.load import UNNAMED, Load
-from auditperf.samples.records import BASELINE, KINDS, ZERO_RULES
 
-_SUFFIX = store.SUFFIXES[Result]
-EVENT_COSTS = data.RESULTS / f"bench/7.3/calls{_SUFFIX}"
+EVENT_COSTS = data.RESULTS / f"bench/7.3/calls{CALLS_SUFFIX}"
 _COUNTED = "icount"
 _NAMES_SHOWN = 6
 
@@ -40,8 +38,8 @@ class Budget:
 
     load: Load
     cpus: int | None = None
-    ghz: float = study.GHZ
-    ipc: float = study.IPC
+    ghz: float = published.GHZ
+    ipc: float = published.IPC
 
     def _time(self) -> tuple[float, str]:
         if self.load.cpu_seconds and not self.cpus:
@@ -74,20 +72,22 @@ class Budget:
 def stored(base: str) -> Path | None:
     """The project's result for 37 rules: of every kind of call, or else of getpid."""
     names = (f"workloads/{base}/rulesets", f"bench/{base}/steps")
-    return next(filter(Path.exists, (data.RESULTS / f"{name}{_SUFFIX}" for name in names)), None)
+    return next(
+        filter(Path.exists, (data.RESULTS / f"{name}{CALLS_SUFFIX}" for name in names)), None
+    )
 
 
 def choose_result(named: Path | None, base: str, rules: Sequence[str]) -> Path:
     """The result that the user named, or else the project's that has measured `rules`."""
     if named and named.is_dir():
-        names = ", ".join(sorted(file.name for file in named.glob(f"*{_SUFFIX}")))
+        names = ", ".join(sorted(file.name for file in named.glob(f"*{CALLS_SUFFIX}")))
         raise Error(f"{named} is a directory; name one result in it ({names or 'it has none'})")
     if not (path := named or stored(base)):
         raise Error(f"no stored result for {base}; give --result from `auditperf bench`")
-    of_files = data.RESULTS / f"bench/{base}/rulesets{_SUFFIX}"
+    of_files = data.RESULTS / f"bench/{base}/rulesets{CALLS_SUFFIX}"
     if named or not rules or not of_files.exists():
         return path
-    return path if set(rules) <= set(store.load(path, Result).distinct("case")) else of_files
+    return path if set(rules) <= set(store.load(path).distinct("case")) else of_files
 
 
 def _case(result: Result, wanted: str) -> str:
@@ -113,7 +113,7 @@ def _case(result: Result, wanted: str) -> str:
     count = ["auditperf", "bench", "--base", result.base, "--suite", "rulesets", "--rules", wanted]
     raise Error(
         f"the rules in {wanted} have not been measured; run `{shlex.join(count)} --out DIR`,"
-        f" and give --result DIR/rulesets{_SUFFIX}"
+        f" and give --result DIR/rulesets{CALLS_SUFFIX}"
     )
 
 
@@ -127,6 +127,8 @@ def _cases(result: Result, wanted: Sequence[str]) -> list[str]:
 def rows(
     budget: Budget, result: Result, rules: Sequence[str] = (), loginuid: int | None = None
 ) -> list[CallRow]:
+    if result.of_workload:
+        raise Incomplete("it measures a workload, and no single call")
     load, found, cases = budget.load, [], _cases(result, rules)
     if unknown := set(result.distinct("method")) - set(KINDS):
         raise Incomplete(f"it has the unknown method {min(unknown)!r}")

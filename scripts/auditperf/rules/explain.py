@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from auditperf.bench import comparison, engine, probes
+from auditperf.bench.engine import Testbed
+from auditperf.bench.profile import PLAIN
+from auditperf.bench.result import BASELINE, Result
+from auditperf.bench.suites import calls, rulesets
 from auditperf.build import kconfig
-from auditperf.measure import calls as calls_suite
-from auditperf.measure import collect, lineup, suites
-from auditperf.measure.setting import Setting
-from auditperf.report import calls, counts
-from auditperf.report.table import Table
+from auditperf.core.document import Table
 from auditperf.rulefile import RuleSet, in_kernel, names, reader
 from auditperf.rulefile.in_kernel import TRIMMED, LoadedRules
 from auditperf.rulefile.reader import places
 from auditperf.rules import ranking
 from auditperf.rules.ranking import CountedRules
-from auditperf.samples.bench import Result
-from auditperf.samples.calls import PLAIN
-from auditperf.samples.records import BASELINE
 from auditperf.source import series
 
 SPARE_FUSE = "-a never,filesystem -F fstype=0x65735546"
@@ -24,26 +22,26 @@ SPARE_FUSE = "-a never,filesystem -F fstype=0x65735546"
 
 @dataclass(frozen=True)
 class RuleCounter:
-    """Counts rule sets on the kernels of `setting`, with no login uid and with `loginuid`."""
+    """Counts rule sets on the kernels of `testbed`, with no login uid and with `loginuid`."""
 
-    setting: Setting
+    testbed: Testbed
     loginuid: int
 
     @property
-    def stock(self) -> Setting:
-        return replace(self.setting, lineup=lineup.Lineup([series.BASELINE]))
+    def stock(self) -> Testbed:
+        return replace(self.testbed, lineup=engine.Lineup([series.BASELINE]))
 
     def each_line(self, rules: RuleSet, syscalls: Sequence[str] = ()) -> CountedRules:
-        kernel = self.setting.builder.build(series.BASELINE, self.setting.profile)
+        kernel = self.testbed.builder.build(series.BASELINE, self.testbed.profile)
         loaded = ranking.inspect(kernel, rules, syscalls)
         return CountedRules(rules, loaded, ranking.count_lines(kernel, rules, self.loginuid))
 
     def whole(
         self, rules: RuleSet, syscalls: Sequence[str] = PLAIN, *, patched: bool = False
     ) -> Result:
-        boot = suites.every_call(rules, syscalls, self.loginuid)
-        plan = suites.Plan("rulesets", [boot], must_be_quiet=False)
-        return collect.collect(plan, self.setting if patched else self.stock)
+        boot = rulesets.every_call(rules, syscalls, self.loginuid)
+        plan = probes.ProbePlan("rulesets", [boot], must_be_quiet=False)
+        return probes.collect(plan, self.testbed if patched else self.stock)
 
 
 def who_pays_tables(name: str, loaded: LoadedRules) -> list[Table]:
@@ -86,7 +84,7 @@ def _guess_note(counter: RuleCounter, guess: names.Guess, result: Result) -> str
     if not guess.opposite:
         return note
     taken, would = (
-        counts.figure(run.added(BASELINE, run.samples[0].case, "getpid", None))
+        comparison.figure(run.added(BASELINE, run.samples[0].case, "getpid", None))
         for run in (result, counter.whole(guess.opposite, ["getpid"]))
     )
     return f"{note} Were all wrong, {BASELINE} would add {would} to getpid, not {taken}."
@@ -102,28 +100,31 @@ def cost_table(counter: RuleCounter, counted: CountedRules, result: Result) -> T
         [
             label,
             "unset" if loginuid is None else str(loginuid),
-            *map(counts.figure, counts.by_call(run, run.samples[0].case, step, loginuid).values()),
+            *map(
+                comparison.figure,
+                rulesets.by_call(run, run.samples[0].case, step, loginuid).values(),
+            ),
         ]
         for loginuid in result.distinct("loginuid")
         for run, step, label in kernels
     ]
-    columns = ["kernel", "login uid", *counts.calls(result, result.samples[0].case)]
+    columns = ["kernel", "login uid", *rulesets.call_columns(result, result.samples[0].case)]
     return Table(
-        counts.quiet_title(result), columns, grid, [*counts.quiet_notes(result), *guesses], 2
+        rulesets.quiet_title(result), columns, grid, [*rulesets.quiet_notes(result), *guesses], 2
     )
 
 
 def fuse_tables(counter: RuleCounter, rules: RuleSet) -> list[Table]:
     """One table, or none if the kernel has no FUSE."""
-    if counter.setting.profile != kconfig.PRODUCTION:
+    if counter.testbed.profile != kconfig.PRODUCTION:
         return []
     spared = replace(rules, lines=rules.lines + reader.from_text("the line", SPARE_FUSE).lines)
     grid = []
     for label, each in (("these rules", rules), (f"and {SPARE_FUSE}", spared)):
-        choices = suites.Choices([each], (), ["stat-fuse"], counter.loginuid)
-        run = calls_suite.measure(choices, counter.stock, sharing=False)
+        choices = engine.Choices([each], (), ["stat-fuse"], counter.loginuid)
+        run = calls.measure(counter.stock, choices, sharing=False)
         added = (calls.added(run, BASELINE, "stat-fuse", q) for q in ("call", "requests"))
-        grid.append([label, *map(counts.figure, added)])
+        grid.append([label, *map(comparison.figure, added)])
     notes = [
         "Every lookup asks the file system for the file's capabilities. On FUSE, ZFS and network "
         "file systems no kernel can know the answer, so no series spares them. The count includes "

@@ -4,23 +4,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from auditperf.bench import engine, prices, probes
+from auditperf.bench.engine import ICOUNT, KernelJob
+from auditperf.bench.load import Load
+from auditperf.bench.result import BASELINE, Result
 from auditperf.build.kernel import Kernel
+from auditperf.core.document import Table, percent
 from auditperf.guest import loader
 from auditperf.guest.job import Job
 from auditperf.guest.places import OUTSIDE
-from auditperf.measure import probes, rounds
-from auditperf.measure.methods import ICOUNT
-from auditperf.measure.rounds import Entrant
-from auditperf.report.table import Table, percent
 from auditperf.rulefile import RuleSet, in_kernel
 from auditperf.rulefile.in_kernel import LoadedRules, Rule
 from auditperf.rulefile.reader import Line, places
 from auditperf.rules import audit_log, estimate
 from auditperf.rules.audit_log import Events
-from auditperf.samples import prices
-from auditperf.samples.bench import Result
-from auditperf.samples.load import Load
-from auditperf.samples.records import BASELINE
 
 KINDS = ("getpid", "read", "stat", "open", "enoent")
 """The calls by which prices.kinds() prices all others. Here `open` is without its close."""
@@ -60,8 +57,8 @@ def _line_costs(loginuid: int | None, rows: list[dict[str, int]]) -> LineCosts:
 
 
 def inspect(kernel: Kernel, rules: RuleSet, syscalls: Sequence[str] = ()) -> LoadedRules:
-    entrant = Entrant(kernel.label, kernel, loader.inspection_job(rules))
-    return loader.inspected(rules, rounds.count(f"loading {rules.name}", ICOUNT, entrant), syscalls)
+    entrant = KernelJob(kernel.label, kernel, loader.inspection_job(rules))
+    return loader.inspected(rules, engine.count(f"loading {rules.name}", ICOUNT, entrant), syscalls)
 
 
 def count_lines(kernel: Kernel, rules: RuleSet, loginuid: int) -> list[LineCosts]:
@@ -70,8 +67,8 @@ def count_lines(kernel: Kernel, rules: RuleSet, loginuid: int) -> list[LineCosts
     count = f"line_costs {_DIRECTORY} {loginuid} {' '.join(KINDS)} >/out/costs\n"
     script = f"{loader.LOAD}mkdir -p {_DIRECTORY} && {count}"
     job = loader.equip(Job(script, programs=[program], timeout=probes.TIMEOUT), rules)
-    entrant = Entrant(kernel.label, kernel, job)
-    outcome = rounds.count(f"each line of {rules.name}", ICOUNT, entrant)
+    entrant = KernelJob(kernel.label, kernel, job)
+    outcome = engine.count(f"each line of {rules.name}", ICOUNT, entrant)
     rows = [
         dict(zip(KINDS, map(int, line.split()[1:]), strict=True))
         for line in outcome.read("costs").splitlines()

@@ -4,21 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from auditperf.bench import comparison, prices
+from auditperf.bench.load import Load
+from auditperf.bench.result import BASELINE, Result
+from auditperf.bench.suites import rulesets
 from auditperf.build.kernel import Builder
+from auditperf.core.document import Table
 from auditperf.core.errors import Error
 from auditperf.guest import audit
-from auditperf.report import counts
-from auditperf.report.table import Table
 from auditperf.rulefile.in_kernel import Rule, bits
 from auditperf.rulefile.reader import places
 from auditperf.rules import narrowing, ranking
 from auditperf.rules.explain import RuleCounter
 from auditperf.rules.narrowing import Changes
 from auditperf.rules.ranking import CountedRules, Priced
-from auditperf.samples import prices
-from auditperf.samples.bench import Result
-from auditperf.samples.load import Load
-from auditperf.samples.records import BASELINE
 from auditperf.verify import rule_pair
 
 _MOST_SPARED = 4
@@ -36,11 +35,11 @@ def rewrite(
         return [left, _suggestions_table(before, mix), Table("Nothing to change", [], [], notes)]
     origin = (
         f"Rewritten by auditperf from {rules.name}, and compared with it on stock Linux "
-        f"{result.linux} with auditctl {audit.version(counter.setting.builder.audit)}."
+        f"{result.linux} with auditctl {audit.version(counter.testbed.builder.audit)}."
     )
     files = narrowing.render(rules, changes, origin)
     after = counter.each_line(narrowing.reread(rules, files, out.resolve().name))
-    proofs = _prove_safe(counter.setting.builder, before, after, mix, out)
+    proofs = _prove_safe(counter.testbed.builder, before, after, mix, out)
     gain = _gain_table(
         [result, counter.whole(after.rules)], [before.priced(mix), after.priced(mix)]
     )
@@ -97,9 +96,11 @@ def _gain_table(runs: Sequence[Result], priced: Sequence[Sequence[Priced]]) -> T
     grid: list[list[str]] = []
     for before, after in zip(*priced, strict=True):
         who = "unset" if before.loginuid is None else str(before.loginuid)
-        old, new = (counts.by_call(r, r.samples[0].case, BASELINE, before.loginuid) for r in runs)
+        old, new = (rulesets.by_call(r, r.samples[0].case, BASELINE, before.loginuid) for r in runs)
         pairs = {"the mix": (before.total, after.total)} | {c: (old[c], new[c]) for c in old}
-        grid += ([c, who, counts.figure(a), counts.growth(b, a)] for c, (a, b) in pairs.items())
+        grid += (
+            [c, who, comparison.figure(a), comparison.growth(b, a)] for c, (a, b) in pairs.items()
+        )
     notes = [
         "Each call is counted under the whole file. The mix is the sum of its lines' counts, "
         "weighted as in the ranking."

@@ -5,20 +5,19 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar
 
+from auditperf.bench import engine, profile, published
+from auditperf.bench.plugin import Geometry, Symbols
+from auditperf.bench.result import KINDS, Host, StepInfo
 from auditperf.build import kconfig, kernel
 from auditperf.build.kconfig import Profile
 from auditperf.build.kernel import Builder, Kernel
-from auditperf.core import cache
+from auditperf.core import cache, document
 from auditperf.core.decoding import require, require_keys
+from auditperf.core.document import Document, Listing, Section, Table
 from auditperf.core.errors import Error
 from auditperf.guest.qemu import kvm_works
-from auditperf.measure import methods, profile
-from auditperf.report import document, study
-from auditperf.report.document import Document, Listing, Section
-from auditperf.report.table import Table
-from auditperf.samples.counts import Geometry, Symbols
-from auditperf.samples.records import KINDS, Host, StepInfo
 from auditperf.source import plan
 from auditperf.source.series import BASELINE, Step, StepName
 from auditperf.study import codegen, costs, layout, objects, placement, skew
@@ -32,6 +31,10 @@ _PMUS = Path("/sys/bus/event_source/devices")
 
 @dataclass
 class Analysis:
+    FORMAT: ClassVar = 1
+    HOLDS: ClassVar = "a result of `auditperf analyze`"
+    file_name: ClassVar = "raw.json"
+
     base: str
     inputs: str
     """A digest of the source, patches, config, compiler and rules."""
@@ -195,7 +198,7 @@ class Collector:
                 self.analysis.forced.append(forced)
 
     def add_timing(self, boots: int, trial: int) -> None:
-        method = methods.KVM if self._has_counters() else methods.UML
+        method = engine.KVM if self._has_counters() else engine.UML
         self.analysis.timed_by = method.name
         kernels = [self._build(step, method.profile) for step in self._compared()]
         order = [(CHURN, seed) for seed in range(1, boots + 1)]
@@ -213,7 +216,7 @@ def _summary(analysis: Analysis) -> Section:
     rows += codegen.findings(analysis.steps, analysis.compiled, analysis.alignments)
     rows += skew.findings(analysis.placements())
     table = Table("Findings", ["what", "result", "how"], rows, notes, text_columns=3)
-    intro = f"Under {analysis.rules}. {study.SOURCE}"
+    intro = f"Under {analysis.rules}. {published.SOURCE}"
     return Section("Summary", [intro, table] if rows else [intro])
 
 

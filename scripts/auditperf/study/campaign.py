@@ -15,14 +15,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from auditperf.bench import comparison, plots
+from auditperf.bench.comparison import CONFIDENCE, Row
+from auditperf.bench.result import FORMAT
 from auditperf.core import data, ui
+from auditperf.core.document import Document, Plot, Section, Table, printable
 from auditperf.core.errors import Error
 from auditperf.guest import programs, selftest
-from auditperf.report import comparison, stats, style
-from auditperf.report.comparison import Row
-from auditperf.report.document import Document, Plot, Section
-from auditperf.report.table import Table, printable
-from auditperf.samples.records import FORMAT
 from auditperf.study import perf
 
 if TYPE_CHECKING:
@@ -216,7 +215,7 @@ def _about(campaign: Campaign, missing: list[str]) -> Table:
         notes.append(f"Missing, as perf could not count them: {', '.join(missing)}.")
     notes += [
         f"{results[0].subject}; no rule fired.",
-        f"n is boots. A change is the Hodges-Lehmann shift, with {stats.CONFIDENCE:.0%} bounds.",
+        f"n is boots. A change is the Hodges-Lehmann shift, with {CONFIDENCE:.0%} bounds.",
         f"{results[0].settings()}; {results[0].host.get('perf', '')}.",
     ]
     for key in sorted({key for result in results for key in result.host} - set(_NOT_SETTINGS)):
@@ -237,7 +236,7 @@ def _about(campaign: Campaign, missing: list[str]) -> Table:
 def _plot(campaign: Campaign, figure: "Figure") -> None:
     figure.set_size_inches(7, 1.6 + 0.4 * len(campaign.releases))
     axes, cpu = figure.subplots(), printable(campaign.results[0].host.get("cpu", ""))
-    style.boots(axes, {step: campaign.values(step, perf.TIME) for step in campaign.releases})
+    plots.boots(axes, {step: campaign.values(step, perf.TIME) for step in campaign.releases})
     axes.set_xlabel(f"{_heading(campaign, perf.TIME)}, median and each boot\n{cpu}")
     axes.set_title("INCOMPLETE" if campaign.short else "")
 
@@ -256,7 +255,7 @@ def document(campaign: Campaign) -> Document:
             for step, (boot,) in campaign.boots.items()
         )
         tables = [perf.counters_table(list(named))]
-    plot = Plot("report.png", "Each boot", style.png(partial(_plot, campaign)))
+    plot = Plot("report.png", "Each boot", plots.png(partial(_plot, campaign)))
     figures = {
         "complete": not campaign.short,
         "kernels": campaign.releases,

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from auditperf.bench.result import StepInfo
 from auditperf.core import cache
-from auditperf.report.document import Block, Listing, Section
-from auditperf.report.table import Table
-from auditperf.samples.records import StepInfo
+from auditperf.core.document import Block, Listing, Section, Table
 from auditperf.study.objects import Functions, Instruction, in_memory, shortest_path
 
 NOTHING = "changes nothing with this compiler"

@@ -5,14 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from auditperf.bench import engine, plots, profile, published
+from auditperf.bench.plugin import MARKED_CALLS, Counts, Geometry
 from auditperf.build.kernel import Kernel
+from auditperf.core.document import Block, Plot, Table
 from auditperf.guest import loader, places, selftest
 from auditperf.guest.machine import Machine
-from auditperf.measure import methods, profile
-from auditperf.report import study, style
-from auditperf.report.document import Block, Plot
-from auditperf.report.table import Table
-from auditperf.samples.counts import CALLS, Counts, Geometry
 from auditperf.source.series import StepName
 from auditperf.study import perf
 
@@ -50,7 +48,7 @@ def count(
         added = Counter({name: each.instructions for name, each in audited.functions().items()})
         added.subtract({name: each.instructions for name, each in bare.functions().items()})
         changed = {name: number for name, number in added.items() if number}
-        pmu = hardware(methods.KVM.machine, built, rules, syscall) if has_pmu else {}
+        pmu = hardware(engine.KVM.machine, built, rules, syscall) if has_pmu else {}
         yield Cost(
             built.step.name, syscall, audited.total, bare.total, audited.agreeing, changed, pmu
         )
@@ -85,7 +83,7 @@ def _counted(caches: Sequence[Geometry], syscall: str, costs: Sequence[Cost]) ->
     columns += ["stores", *(f"L1d misses, modelled: {cache.name}" for cache in caches)]
     notes = [
         "Counted by a QEMU plugin, from the syscall instruction to the return. Each row is the "
-        f"commonest of {CALLS} calls; at least {min(c.agreeing for c in costs)} agreed.",
+        f"commonest of {MARKED_CALLS} calls; at least {min(c.agreeing for c in costs)} agreed.",
         "rep: rounds of string instructions after the first. QEMU counts them, hardware does not.",
         f"Misses are modelled for {' and '.join(cache.label for cache in caches)}, with "
         "LRU and no prefetcher. They depend on where that one boot placed things.",
@@ -100,7 +98,7 @@ def _perf_stat(title: str, rows: dict[str, Sequence[float | None]]) -> Table:
         [name, *("missing" if value is None else f"{value:,.2f}" for value in values)]
         for name, values in rows.items()
     ]
-    return Table(title, ["kernel", *study.PERF_COLUMNS], cells)
+    return Table(title, ["kernel", *published.PERF_COLUMNS], cells)
 
 
 def counter_tables(
@@ -110,12 +108,14 @@ def counter_tables(
         if all(cost.hardware for cost in costs):
             yield _perf_stat(
                 f"One {syscall}, from hardware counters under KVM on {cpu}",
-                {c.step: [c.hardware.get(name) for name in study.PERF_COLUMNS] for c in costs},
+                {c.step: [c.hardware.get(name) for name in published.PERF_COLUMNS] for c in costs},
             )
         else:
             yield _counted(caches, syscall, costs)
         if syscall == "getpid":
-            yield _perf_stat("One getpid in the study, from hardware counters", {**study.PERF_STAT})
+            yield _perf_stat(
+                "One getpid in the study, from hardware counters", {**published.PERF_STAT}
+            )
 
 
 def _merged(cost: Cost) -> Counter[str]:
@@ -127,7 +127,7 @@ def _merged(cost: Cost) -> Counter[str]:
 
 
 def _plot(file: str, title: str, steps: Mapping[str, Counter[str]], ranked: Sequence[str]) -> Plot:
-    named = ranked[: len(style.COLOURS)]
+    named = ranked[: len(plots.COLOURS)]
     parts = {name: [max(added[name], 0) for added in steps.values()] for name in named}
     parts["others"] = [
         max(added.total() - sum(parts[name][row] for name in named), 0)
@@ -137,18 +137,18 @@ def _plot(file: str, title: str, steps: Mapping[str, Counter[str]], ranked: Sequ
     def draw(figure: "Figure") -> None:
         figure.set_size_inches(10.5, max(3, 1.2 + 0.32 * len(steps)))
         axes, left, handles = figure.subplots(), [0] * len(steps), []
-        colours = [*style.COLOURS[: len(named)], style.GREY]
+        colours = [*plots.COLOURS[: len(named)], plots.GREY]
         for widths, colour in zip(parts.values(), colours, strict=True):
             handles.append(axes.barh(range(len(steps)), widths, left=left, color=colour))
             left = [a + b for a, b in zip(left, widths, strict=True)]
         axes.bar_label(handles[-1], [f"{added.total():,}" for added in steps.values()], padding=3)
-        style.name_rows(axes, steps)
+        plots.name_rows(axes, steps)
         axes.set(title=title, xlabel="instructions, counted", xlim=(0, 1.1 * max(*left, 1)))
         # A label given to barh() would be hidden if it began with an underscore.
         keys = [bars[0] for bars in handles]
         figure.legend(keys, list(parts), loc="outside right center", frameon=False)
 
-    return Plot(file, f"{title}, by function", style.png(draw))
+    return Plot(file, f"{title}, by function", plots.png(draw))
 
 
 def function_blocks(all_costs: Sequence[Cost]) -> Iterator[Block]:

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from auditperf.bench import published
+from auditperf.bench.plugin import LINE, Geometry
 from auditperf.core import proc
+from auditperf.core.document import Block, Listing, Section, Table
 from auditperf.core.errors import Error
-from auditperf.report import study
-from auditperf.report.document import Block, Listing, Section
-from auditperf.report.table import Table
-from auditperf.samples.counts import LINE, Geometry
 
 PAGE = 4096
 # The fields that a call touches when no rule fires, read off the source.
@@ -144,12 +143,12 @@ def section(layouts: Sequence[Layout], caches: Sequence[Geometry]) -> Section:
                 hot.setdefault(key, []).append(f"{member.name} ({member.offset}+{member.size})")
 
     words = ["step", "struct", "allocated", *(f"starts in sets, {cache.name}" for cache in caches)]
-    published = " and ".join(f"{size} bytes for {name}" for name, size in study.SIZES.items())
+    quoted = " and ".join(f"{size} bytes for {name}" for name, size in published.SIZES.items())
     notes = [
         "From pahole. A structure is listed again only where a series changes it.",
         "The slab is the kmalloc class of that size. A series that gives a structure "
         "a slab cache of its own shows under Allocation skew, which observes the sets.",
-        f"The study has {published}, in 8 and 4 sets.",
+        f"The study has {quoted}, in 8 and 4 sets.",
     ]
     columns = [*words, "bytes", "lines", "alignment"]
     sizes_table = Table("Sizes, slabs and L1d sets", columns, sizes, notes, text_columns=len(words))

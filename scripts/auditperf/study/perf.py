@@ -12,13 +12,13 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from auditperf.bench import published
+from auditperf.bench.plugin import Symbols
+from auditperf.bench.result import BASELINE, FORMAT
 from auditperf.core import decoding
 from auditperf.core.decoding import Incomplete, Number, Positive
+from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.report import study
-from auditperf.report.table import Table
-from auditperf.samples.counts import Symbols
-from auditperf.samples.records import BASELINE, FORMAT
 
 TIME = "ns"
 FIGURES = (
@@ -312,10 +312,10 @@ def _labels(results: Sequence[StatRun]) -> list[str]:
 def _published() -> dict[str, dict[str, float]]:
     """The study's figures, by the heading of their column."""
     columns = {}
-    for step, ns in study.MEDIAN_NS.items():
-        counters = study.PERF_STAT.get(study.PERF_STAT_OF.get(step, ""), ())
+    for step, ns in published.MEDIAN_NS.items():
+        counters = published.PERF_STAT.get(published.PERF_STAT_OF.get(step, ""), ())
         heading = "study: UEK6" if step == BASELINE else f"study: +{step.partition('/')[2]}"
-        columns[heading] = {TIME: ns, **dict(zip(study.PERF_COLUMNS, counters, strict=False))}
+        columns[heading] = {TIME: ns, **dict(zip(published.PERF_COLUMNS, counters, strict=False))}
     return columns
 
 
@@ -356,15 +356,15 @@ def counters_table(results: Sequence[StatRun]) -> Table:
     rows = []
     for name in dict.fromkeys([*(name for name in FIGURES if name in present), *present]):
         values = [column.get(name) for column in ours]
-        published = [column.get(name) for column in theirs.values()]
-        rows.append([name, *map(_number, values + published)])
+        quoted = [column.get(name) for column in theirs.values()]
+        rows.append([name, *map(_number, values + quoted)])
         errors = [
             ""
             if value is None or (error := result.error_percent(name)) is None
             else f"{error:.2f}%"
             for result, value in zip(results, values, strict=True)
         ]
-        changes = _changes(values) + (_changes(published) if published else [])
+        changes = _changes(values) + (_changes(quoted) if quoted else [])
         if any(errors):
             rows.append(["  standard error", *errors, *("" for _ in theirs)])
         if any(changes):
@@ -380,7 +380,7 @@ def counters_table(results: Sequence[StatRun]) -> Table:
     notes.append(_ONE_BOOT)
     if theirs:
         notes.append(
-            f"{study.SOURCE} +N has its first N patches, and changes against UEK6. Its ns are "
+            f"{published.SOURCE} +N has its first N patches, and changes against UEK6. Its ns are "
             "medians over reboots."
         )
     return Table("perf stat for one call", ["figure", *labels, *theirs], rows, notes)

@@ -7,16 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from auditperf.bench import engine, plugin, profile
+from auditperf.bench.engine import ICOUNT, KernelJob, Method
+from auditperf.bench.plugin import Counts, Geometry
+from auditperf.bench.profile import CALLS
 from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
 from auditperf.guest import selftest
 from auditperf.guest.job import Job, Outcome
-from auditperf.measure import plugin, profile, rounds
-from auditperf.measure.methods import ICOUNT, Method
-from auditperf.measure.rounds import Entrant
-from auditperf.samples import counts
-from auditperf.samples.calls import CALLS
-from auditperf.samples.counts import Counts, Geometry
 
 CHURN = "churn"
 FORCED = ("best", "worst")
@@ -93,7 +91,7 @@ def _landing(outcome: Outcome) -> Landing:
     return Landing(sets, context.split().index("1"))
 
 
-def _boot(entrant: Entrant, outcome: Outcome) -> Boot:
+def _boot(entrant: KernelJob, outcome: Outcome) -> Boot:
     ns = sorted(int(n) for n in re.findall(rf"^calls={_LOOPS} ns=(\d+)", outcome.read(), re.M))
     if not ns or not ns[0]:
         raise Error("the benchmark module timed nothing", outcome.out / "stdout")
@@ -114,13 +112,13 @@ def timed(
     """A boot of each kernel for each placement and its seed."""
     job = Job(_SET_UP, programs=[_program()], cmdline=method.cmdline, memory_mb=64)
     entrants = [
-        Entrant(how, kernel, profile.under(rules, job, f"place {how} {seed}"))
+        KernelJob(how, kernel, profile.under(rules, job, f"place {how} {seed}"))
         for how, seed in placements
         for kernel in kernels
     ]
     starts = range(0, len(entrants), _GUESTS_IN_A_ROUND)
     groups = [entrants[start : start + _GUESTS_IN_A_ROUND] for start in starts]
-    taken = rounds.timed("placements", method, groups, trial=trial)
+    taken = engine.timed("placements", method, groups, trial=trial)
     return list(map(_boot, entrants, [outcome for group in taken for outcome in group]))
 
 
@@ -132,6 +130,10 @@ def forced(
     job = replace(job, programs=[*job.programs, _program()])
     job = profile.under(rules, job, f"place {placement} 0 probe {profile.command(call)}")
     method = replace(ICOUNT, machine=plugin.machine(geometries))
-    outcome = rounds.count(f"the {placement} placement", method, Entrant(kernel.label, kernel, job))
-    typical = profile.Call(kernel, *plugin.typical(plugin.traces(outcome)[-counts.CALLS :])).total
+    outcome = engine.count(
+        f"the {placement} placement", method, KernelJob(kernel.label, kernel, job)
+    )
+    typical = profile.Call(
+        kernel, *plugin.typical(plugin.traces(outcome)[-plugin.MARKED_CALLS :])
+    ).total
     return Forced(kernel.step.name, placement, _landing(outcome), typical)

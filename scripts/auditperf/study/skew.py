@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from auditperf.report import stats, study, style
-from auditperf.report.document import Block, Plot, Section
-from auditperf.report.table import Table, printable
-from auditperf.samples.counts import KNOWN_CACHES, LINE, Geometry
-from auditperf.samples.records import KINDS
+from auditperf.bench import comparison, plots, published
+from auditperf.bench.plugin import KNOWN_CACHES, LINE, Geometry
+from auditperf.bench.result import KINDS
+from auditperf.core.document import Block, Plot, Section, Table, printable
 from auditperf.study.placement import CHURN, FORCED, SETS, Boot, Forced, reachable
 
 if TYPE_CHECKING:
@@ -40,7 +39,11 @@ def correlate(xs: Sequence[float], ys: Sequence[float]) -> Correlation | None:
     from scipy.stats import pearsonr, spearmanr
 
     found = pearsonr(xs, ys)
-    exact = (found.statistic, *found.confidence_interval(stats.CONFIDENCE), spearmanr(xs, ys)[0])
+    exact = (
+        found.statistic,
+        *found.confidence_interval(comparison.CONFIDENCE),
+        spearmanr(xs, ys)[0],
+    )
     # The last digits depend on the CPU, and a report must be the same wherever it is made.
     pearson, low, high, ranked = (round(float(value), 6) for value in exact)
     return Correlation(len(xs), pearson, (low, high), ranked)
@@ -86,13 +89,13 @@ class Placements:
             found["misses"] = [boot.landing.conflicts(self.model.ways) for boot in boots]
         return found
 
-    def against_best(self, step: str, placement: str) -> stats.Change:
-        return stats.change(*(self.columns(step, how)["time"] for how in ("best", placement)))
+    def against_best(self, step: str, placement: str) -> comparison.Change:
+        return comparison.shift(*(self.columns(step, how)["time"] for how in ("best", placement)))
 
     def correlations(self) -> Iterator[tuple[str, str, str, Correlation | None]]:
         for step in self.timed_steps:
             columns = self.columns(step)
-            for a, b in study.CORRELATIONS:
+            for a, b in published.CORRELATIONS:
                 if a in columns and b in columns:
                     yield step, a, b, correlate(columns[a], columns[b])
 
@@ -107,7 +110,7 @@ def _spread(placed: Placements) -> Table:
     ways, rows = placed.model.ways, []
     for step in placed.timed_steps:
         landings = [b.landing for b in placed.boots if (b.step, b.placement) == (step, CHURN)]
-        spread = stats.summarize(placed.columns(step)["spread"])
+        spread = comparison.summarize(placed.columns(step)["spread"])
         counts = (
             spread.n,
             len({tuple(landing.rules.items()) for landing in landings}),
@@ -118,7 +121,8 @@ def _spread(placed: Placements) -> Table:
         figures = (spread.min, spread.mean, spread.median, spread.max)
         rows.append([step, *map(str, counts), *(f"{figure:.2f}" for figure in figures)])
     rows += [
-        [f"study, {k}", "", "", "8", "4", "", "", str(v), "", ""] for k, v in study.SPREAD.items()
+        [f"study, {k}", "", "", "8", "4", "", "", str(v), "", ""]
+        for k, v in published.SPREAD.items()
     ]
     columns = ["step", "boots", "distinct placements", "sets with entries", "sets with contexts"]
     columns += [f"boots with over {ways} lines in a set", "min", "mean", "median", "max"]
@@ -138,8 +142,8 @@ def _correlation_table(placed: Placements) -> Table:
         figures = ["undefined", "", ""]
         if found:
             figures = [f"{found.pearson:+.2f}", found.interval_text(), f"{found.spearman:+.2f}"]
-        published = study.CORRELATIONS[a, b] if step == placed.baseline else ""
-        rows.append([step, pair, *figures, published])
+        quoted = published.CORRELATIONS[a, b] if step == placed.baseline else ""
+        rows.append([step, pair, *figures, quoted])
     notes = [
         placed.timing_note(),
         "Undefined: there are too few boots, or one of the two never varied. The study correlated "
@@ -151,7 +155,14 @@ def _correlation_table(placed: Placements) -> Table:
             "line of an overfull set misses. They come from the same counts as the spread, so the "
             "correlation of those two is no independent evidence."
         )
-    columns = ["step", "of", "Pearson", f"{stats.CONFIDENCE:.0%} interval", "Spearman", "study"]
+    columns = [
+        "step",
+        "of",
+        "Pearson",
+        f"{comparison.CONFIDENCE:.0%} interval",
+        "Spearman",
+        "study",
+    ]
     return Table("Correlations over those boots", columns, rows, notes, text_columns=2)
 
 
@@ -160,7 +171,7 @@ def _timed_forced(placed: Placements) -> Table:
     for step in placed.timed_steps:
         for how in _BEST_FIRST:
             found = placed.columns(step, how)
-            time = stats.summarize(found["time"])
+            time = comparison.summarize(found["time"])
             spread = f"{statistics.fmean(found['spread']):.2f}"
             times = (f"{ns:.1f}" for ns in (time.min, time.mean, time.median, time.max))
             change = "" if how == "best" else placed.against_best(step, how).text()
@@ -168,7 +179,7 @@ def _timed_forced(placed: Placements) -> Table:
     columns = ["step", "placement", "boots", "spread", "min", "mean", "median", "max"]
     notes = [
         placed.timing_note(),
-        f"The change is the Hodges-Lehmann shift, with a {stats.CONFIDENCE:.0%} interval.",
+        f"The change is the Hodges-Lehmann shift, with a {comparison.CONFIDENCE:.0%} interval.",
     ]
     return Table("Forced placements, timed (ns)", [*columns, "against best"], rows, notes, 2)
 
@@ -195,22 +206,22 @@ def _spread_plot(placed: Placements) -> Plot:
     def draw(figure: "Figure") -> None:
         figure.set_size_inches(11, 3.9)
         histogram, time, misses = figure.subplots(1, 3, sharex=True)
-        for step, colour in style.colours(placed.timed_steps).items():
+        for step, colour in plots.colours(placed.timed_steps).items():
             found = placed.columns(step)
             spread = found["spread"]
             histogram.hist(spread, 12, histtype="step", color=colour, label=printable(step))
             for axes, name in ((time, "time"), (misses, "misses")):
                 if name in found:
                     axes.scatter(spread, found[name], 14, color=colour, alpha=0.55)
-        for (name, mean), line in zip(study.SPREAD.items(), (":", "--"), strict=True):
-            histogram.axvline(mean, color=style.GREY, linestyle=line, label=f"study, {name}")
+        for (name, mean), line in zip(published.SPREAD.items(), (":", "--"), strict=True):
+            histogram.axvline(mean, color=plots.GREY, linestyle=line, label=f"study, {name}")
         histogram.set(xlabel="cacheline spread", ylabel="boots")
         time.set(xlabel="cacheline spread", ylabel=_TIME, ylim=(0, None))
         time.set_title(f"timed on {placed.cpu}", fontsize="small")
         misses.set(xlabel="cacheline spread", ylabel=f"L1d misses, {placed.misses_are}")
         figure.legend(loc="outside lower center", ncols=4, frameon=False)
 
-    return Plot("skew.png", "Spread over boots, and time and misses against it", style.png(draw))
+    return Plot("skew.png", "Spread over boots, and time and misses against it", plots.png(draw))
 
 
 def _times_plot(placed: Placements) -> Plot:
@@ -219,11 +230,11 @@ def _times_plot(placed: Placements) -> Plot:
 
     def draw(figure: "Figure") -> None:
         figure.set_size_inches(9, 1.2 + 0.38 * len(rows))
-        style.boots(axes := figure.subplots(), rows)
+        plots.boots(axes := figure.subplots(), rows)
         axes.set_xlabel(f"{_TIME}: the median, and each boot\ntimed on {placed.cpu}")
 
     description = "Time under the best, random and worst placement"
-    return Plot("placements.png", description, style.png(draw))
+    return Plot("placements.png", description, plots.png(draw))
 
 
 def section(placed: Placements) -> Section:

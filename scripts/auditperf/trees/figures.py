@@ -4,12 +4,11 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from auditperf.bench import comparison, store
+from auditperf.bench.profile import CALLS
+from auditperf.bench.result import BASELINE, CALLS_SUFFIX, CONTROL, KINDS, Result
+from auditperf.bench.suites import calls, steps
 from auditperf.core import ui
-from auditperf.report import calls, comparison, steps
-from auditperf.samples import store
-from auditperf.samples.bench import Result
-from auditperf.samples.calls import CALLS
-from auditperf.samples.records import BASELINE, CONTROL, KINDS
 from auditperf.source import series
 from auditperf.source.series import Cover, Step, StepName
 
@@ -18,8 +17,8 @@ def paragraphs(directory: Path, base: str, step: Step) -> list[str]:
     """From the newest run of each suite under `directory` that measured `step` as it is now."""
     text: list[str] = []
     for suite, tables in (("steps", _steps), ("scaling", _scaling), ("calls", _calls)):
-        paths = sorted(directory.rglob(suite + store.SUFFIXES[Result]))
-        results = (store.load(path, Result) for path in paths)
+        paths = sorted(directory.rglob(suite + CALLS_SUFFIX))
+        results = (store.load(path) for path in paths)
         if usable := [r for r in results if r.base == base and _measures(r, step)]:
             newest = max(usable, key=lambda result: max(result.distinct("taken")))
             text += tables(newest, step)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 
+from auditperf.bench import workload
 from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
 from auditperf.guest import selftest
 from auditperf.guest.job import Job
 from auditperf.guest.qemu import Qemu
-from auditperf.measure import auditd
 from auditperf.verify import cases
 from auditperf.verify.compare import Pair
 
@@ -106,10 +106,10 @@ def judge(base: Cases, patched: Cases) -> Tally:
 
 def _through_auditd(kernel: Kernel) -> dict[str, list[str]]:
     """What ausearch and aureport make of a real auditd's log."""
-    script = auditd.around(_LOGGED, f"{_RUN} calls || exit\n")
-    script += f"ausearch --input {auditd.LOG} --key calls --raw >/log || exit\n"
+    script = workload.with_auditd(_LOGGED, f"{_RUN} calls || exit\n")
+    script += f"ausearch --input {workload.AUDIT_LOG} --key calls --raw >/log || exit\n"
     script += "".join(f"echo case {tool}; {tool} --input /log || exit\n" for tool in _READERS)
-    job = auditd.equip(_job(script))
+    job = workload.equip_auditd(_job(script))
     job = replace(job, audit_tools=[*job.audit_tools, "ausearch", "aureport"])
     return parse(_WHEN.sub("T", _MACHINE.cached(kernel, job).read()))
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from auditperf.build import kconfig
 from auditperf.build.kernel import Builder, Kernel
 from auditperf.core import ui
+from auditperf.core.decoding import require_keys
+from auditperf.core.document import Table
 from auditperf.rulefile import RuleSet
 from auditperf.source import series
 from auditperf.source.series import Step
@@ -34,6 +36,36 @@ class PartResult:
     failure: str | None
     data: dict[str, Any]
     """What a summary stores. It names no path of this machine."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `verify --out` stores: for each part its name, whether it passed, and its data."""
+
+    FORMAT: ClassVar = 1
+    HOLDS: ClassVar = "a summary of `auditperf verify`"
+
+    passed: bool
+    guest: str
+    results: list[dict[str, Any]]
+
+    @property
+    def kernels(self) -> list[dict[str, str]]:
+        """The patched ones."""
+        found = (part.get("patched") for part in self.results)
+        return [{k: str(v) for k, v in each.items()} for each in found if isinstance(each, dict)]
+
+    def table(self) -> Table:
+        grid = []
+        for part in self.results:
+            require_keys(part, "a part", "part", "passed")
+            patched = part.get("patched")
+            step = patched.get("step", "") if isinstance(patched, dict) else ""
+            counts = (f"{name} {value:,}" for name, value in part.items() if type(value) is int)
+            verdict = "ok" if part["passed"] is True else "FAILED"
+            grid.append([str(part["part"]), str(step), verdict, "; ".join(counts)])
+        title = f"Verification {'passed' if self.passed else 'FAILED'} ({self.guest})"
+        return Table(title, ["part", "step", "verdict", "counts"], grid, text_columns=4)
 
 
 def _compared(part: str, pair: Pair, tally: Tally, size: str = "", **data: object) -> PartResult:

@@ -1,0 +1,1 @@
+"""Measures kernels against each other: one engine, one result, and a module for each suite."""

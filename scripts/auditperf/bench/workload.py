@@ -1,0 +1,203 @@
+"""What the suites of `workloads` share: their guests, audit_rate's output, and their labels."""
+
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from auditperf.bench import engine
+from auditperf.bench.engine import ICOUNT, Choices, KernelJob, Method, Testbed
+from auditperf.bench.probes import SPARE_HARNESS
+from auditperf.bench.result import (
+    BASELINE,
+    ENVIRONMENT_KEYS,
+    KINDS,
+    NO_CONTEXT,
+    STUDY_RULES,
+    WORK,
+    Environment,
+    Result,
+    Sample,
+    count_case,
+)
+from auditperf.core import data, decoding, proc
+from auditperf.core.decoding import Positive, require
+from auditperf.core.errors import Error
+from auditperf.guest import loader, programs, selftest
+from auditperf.guest.job import Job, Outcome
+
+DIRECTORY = data.PACKAGE / "workloads"
+ENVIRONMENT_ONLY = "--working-set 0 --steps 0 --budget 1 --runs 1"
+HOST = "host"
+"""The method of a run that was brought in from files."""
+AUDIT_LOG = "/var/log/audit/audit.log"
+# auditd returns once it is ready. It drops what it has not read when told to stop, so it first gets
+# a second, which is 10^9 instructions. In these guests it can leave its pid file behind.
+_WITH_AUDITD = """\
+mkdir -p /var/log/audit; ln -sf /run /var/run; rm -f /var/log/audit/*; auditd -s nochange
+auditctl -b 8192 -a always,exit {rule} >/dev/null
+{script}auditctl -d always,exit {rule}
+sleep 1; while killall -q auditd; do sleep 1; done; rm -f /run/auditd.pid
+"""
+
+Reader = Callable[[Sample, Outcome], Iterable[Sample]]
+"""Fills in copies of a boot's blank sample from what the boot left."""
+
+
+def helper(name: str) -> Path:
+    return programs.compile_c(name, [DIRECTORY / f"{name}.c"])
+
+
+def blank(step: str, method: str = HOST, case: str = "") -> Sample:
+    return Sample(method, step, 0, "", case, "", None, step != NO_CONTEXT, WORK, [])
+
+
+@dataclass(frozen=True)
+class _Line:
+    """As audit_rate prints it."""
+
+    working_set_kb: int
+    steps: int
+    calls: Positive
+    ns: Annotated[list[Positive], Meta(min_length=1)]
+    cpu: str
+    pti: bool | None
+    pcid: bool | None
+    thp: str
+    huge_kb: int | None
+
+
+def parse(sample: Sample, text: str, origin: Path = Path("audit_rate's output")) -> list[Sample]:
+    """A copy of `sample` for each line."""
+    found = []
+    for number, line in enumerate(text.splitlines(), 1):
+        if not line.lstrip().startswith("{"):  # The kselftest may have spoken first.
+            continue
+        where = f"{origin}: line {number}"
+        raw = decoding.decode(line, _Line, where, "audit_rate's figures")
+        runs = [round(ns / raw.calls, 2) for ns in raw.ns]
+        environment = {key: getattr(raw, key) for key in ENVIRONMENT_KEYS}
+        point = replace(sample, working_set_kb=raw.working_set_kb, steps=raw.steps)
+        found.append(replace(point, runs=runs, environment=environment))
+    if not found:
+        raise Error(f"{origin} holds no line from audit_rate")
+    return found
+
+
+def on_host(arguments: Sequence[str]) -> list[Sample]:
+    return parse(blank(HOST), proc.output([helper("audit_rate"), *arguments]))
+
+
+def host_environment() -> Environment:
+    """User-Mode Linux runs on the host's page tables, so the host's state is what counts."""
+    return on_host(ENVIRONMENT_ONLY.split())[0].environment
+
+
+def with_auditd(rule: str, script: str) -> str:
+    """`script`, with auditd running and one more exit rule."""
+    return _WITH_AUDITD.format(rule=rule, script=script)
+
+
+def equip_auditd(job: Job) -> Job:
+    return replace(
+        job,
+        files={"/etc/audit/auditd.conf": DIRECTORY / "auditd.conf", **job.files},
+        audit_tools=[*job.audit_tools, "auditd", "auditctl"],
+    )
+
+
+def case(choices: Choices) -> str:
+    return choices.rules.name if choices.rules else count_case(STUDY_RULES)
+
+
+def audited(job: Job, choices: Choices) -> Job:
+    """`job` inside the kselftest, which proves that it is audited."""
+    words = ["audit_bench", "--live"] if choices.rules else ["audit_bench"]
+    if choices.loginuid is not None:
+        words.append(f"--loginuid={choices.loginuid}")
+    script = shlex.join([*words, "--exec", "sh", "-ec", job.script])
+    job = replace(job, script=script, programs=[selftest.program(), *job.programs])
+    if choices.rules is None:
+        return job
+    return loader.under(choices.rules, replace(job, script=SPARE_HARNESS + script))
+
+
+def for_step(job: Job, choices: Choices, step: str) -> Job:
+    """For NO_CONTEXT audit is never enabled, so that no process of `job` gets a context."""
+    if step != NO_CONTEXT:
+        return audited(job, choices)
+    job = replace(job, script=f"set -e\n{job.script}")
+    if choices.rules is None:
+        return job
+    return loader.equip(replace(job, script=loader.LOAD + job.script), choices.rules)
+
+
+def collect(
+    suite: str,
+    testbed: Testbed,
+    choices: Choices,
+    method: Method,
+    job: Callable[[str], Job],
+    read: Reader,
+) -> Result:
+    """Boot `job` on every step, and on the baseline with no audit context."""
+    testbed = replace(testbed)
+    kernels = testbed.kernels(method)
+    kernels = {NO_CONTEXT: kernels[BASELINE], **kernels}
+    jobs = [KernelJob(step, built, job(step)) for step, built in kernels.items()]
+    samples: list[Sample] = []
+    for number, index, outcome in testbed.run(suite, method, jobs):
+        sample = blank(jobs[index].name, method.name, case(choices))
+        taken = engine.taken(outcome)
+        samples += read(
+            replace(sample, boot=number, taken=taken, loginuid=choices.loginuid), outcome
+        )
+        if choices.rules:
+            testbed.loaded(choices.rules, outcome)
+    return testbed.result(suite, sorted(samples, key=lambda s: list(kernels).index(s.step)))
+
+
+def require_same_points(result: Result) -> None:
+    points = {(s.program, s.working_set_kb, s.steps) for s in result.samples}
+    for step in result.distinct("step"):
+        own = {(s.program, s.working_set_kb, s.steps) for s in result.select(step=step)}
+        require(own == points, f"{step} lacks a measurement that another kernel has")
+
+
+def counted(result: Result) -> bool:
+    return result.samples[0].method == ICOUNT.name
+
+
+def size(kb: int) -> str:
+    return f"{kb / 1024:g} MB" if kb >= 1024 else f"{kb} KB" if kb else "0"
+
+
+def subject(result: Result) -> str:
+    first = result.samples[0]
+    rules = first.case if first.loginuid is None else f"{first.case}, login uid {first.loginuid}"
+    return f"{rules} on Linux {result.base}" if result.base else rules
+
+
+def rate_label(result: Result) -> str:
+    return (
+        "syscalls in a billion instructions" if counted(result) else "syscalls a second on one CPU"
+    )
+
+
+def how(result: Result) -> str:
+    if counted(result):
+        return "Counted instructions, not time: a count cannot see caches, whatever the working set"
+    method = result.samples[0].method
+    cpu = result.host.get("cpu") or result.samples[0].environment["cpu"]
+    return f"Timed{KINDS[method].place if method in KINDS else ''} on {cpu}"
+
+
+def state(environment: Environment) -> str:
+    words = {True: "on", False: "off", None: "unknown"}
+    pti, pcid = (words[None if (v := environment[k]) is None else bool(v)] for k in ("pti", "pcid"))
+    used = " and in use" if environment["huge_kb"] else ", none in use"
+    huge = f"transparent huge pages {environment['thp']}{used}"
+    return f"{environment['cpu']}: PTI {pti}, PCID {pcid}, {huge}."

@@ -1,1 +1,0 @@
-"""From raw samples to tables, plots and documents."""

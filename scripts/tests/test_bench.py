@@ -318,6 +318,7 @@ def test_rules_that_load_on_some_kernels_only_are_refused(monkeypatch, tmp_path)
 
 
 NEW_SUITE = """
+'Says it back.'
 from auditperf.bench.result import Sample
 from auditperf.bench.suites import ONE, Suite
 from auditperf.core.document import Table
@@ -335,7 +336,7 @@ def tables(result):
     return [Table("Echo", ["step", "n"], [[s.step, str(s.value)] for s in result.samples])]
 
 
-SUITE = Suite("bench", "says it back", measure, tables, takes={"--rule-count": ONE})
+SUITE = Suite("bench", measure, tables, takes={"--rule-count": ONE})
 """
 
 
@@ -349,7 +350,7 @@ def test_one_new_file_is_a_new_suite(tmp_path, monkeypatch, capsys):
 
     with pytest.raises(SystemExit):
         cli.main(["bench", "--help"])
-    assert "echo (says it back)" in " ".join(capsys.readouterr().out.split())
+    assert "echo: Says it back." in " ".join(capsys.readouterr().out.split())
     words = ["bench", "--suite", "echo", "--series", "tuning", "--out", str(tmp_path / "out")]
     assert cli.main([*words, "--boots", "2"]) == 1
     assert "--boots is for --suite steps, not echo" in capsys.readouterr().err

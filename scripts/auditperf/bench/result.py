@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from auditperf.core.decoding import Incomplete, Number, only, require, require_keys
+from auditperf.core.decoding import Number, only, require, require_keys
 from auditperf.source.series import StepName
 
 FORMAT = 1
@@ -207,8 +207,7 @@ class Result:
         wanted = (case, loginuid, quantity)
         audited = [s for s in same if s.context and (s.case, s.loginuid, s.quantity) == wanted]
         bare = [s for s in same if not s.context]
-        if not audited or not bare:
-            raise Incomplete(f"the result has no count of {syscall} on {step} with {case}")
+        require(audited and bare, f"the result has no count of {syscall} on {step} with {case}")
         # Where it was measured under the same rules, it has the same dentries and marks.
         reference = max(bare, key=lambda s: (s.case == case, s.quantity == quantity))
         return audited[0].value - reference.value if audited[0].runs else None

@@ -28,9 +28,11 @@ from auditperf.core.decoding import Positive, require
 from auditperf.core.errors import Error
 from auditperf.guest import loader, programs, selftest
 from auditperf.guest.job import Job, Outcome
+from auditperf.guest.machine import Uml
 
 DIRECTORY = data.PACKAGE / "workloads"
-ENVIRONMENT_ONLY = "--working-set 0 --steps 0 --budget 1 --runs 1"
+_ENVIRONMENT_ONLY = ("--working-set", "0", "--steps", "0", "--budget", "1", "--runs", "1")
+SAVE_ENVIRONMENT = f"audit_rate {shlex.join(_ENVIRONMENT_ONLY)} >/out/environment\n"
 HOST = "host"
 """The method of a run that was brought in from files."""
 AUDIT_LOG = "/var/log/audit/audit.log"
@@ -91,11 +93,6 @@ def on_host(arguments: Sequence[str]) -> list[Sample]:
     return parse(blank(HOST), proc.output([helper("audit_rate"), *arguments]))
 
 
-def host_environment() -> Environment:
-    """User-Mode Linux runs on the host's page tables, so the host's state is what counts."""
-    return on_host(ENVIRONMENT_ONLY.split())[0].environment
-
-
 def with_auditd(rule: str, script: str) -> str:
     """`script`, with auditd running and one more exit rule."""
     return _WITH_AUDITD.format(rule=rule, script=script)
@@ -143,18 +140,23 @@ def collect(
     job: Callable[[str], Job],
     read: Reader,
 ) -> Result:
-    """Boot `job` on every step, and on the baseline with no audit context."""
+    """Boot `job` on every step, and on the baseline with no audit context.
+
+    Unless `read` finds the environment itself, a job under QEMU starts with SAVE_ENVIRONMENT.
+    """
     testbed = replace(testbed)
     kernels = testbed.kernels(method)
     kernels = {NO_CONTEXT: kernels[BASELINE], **kernels}
     jobs = [KernelJob(step, built, job(step)) for step, built in kernels.items()]
+    # User-Mode Linux runs on the host's page tables, so the host's state is what counts.
+    state = on_host(_ENVIRONMENT_ONLY)[0].environment if isinstance(method.machine, Uml) else {}
     samples: list[Sample] = []
     for number, index, outcome in testbed.run(suite, method, jobs):
         sample = blank(jobs[index].name, method.name, case(choices))
-        taken = engine.taken(outcome)
-        samples += read(
-            replace(sample, boot=number, taken=taken, loginuid=choices.loginuid), outcome
-        )
+        sample = replace(sample, boot=number, taken=engine.taken(outcome))
+        if (outcome.out / "environment").exists():
+            state = parse(sample, outcome.read("environment"))[0].environment
+        samples += read(replace(sample, loginuid=choices.loginuid, environment=state), outcome)
         if choices.rules:
             testbed.loaded(choices.rules, outcome)
     return testbed.result(suite, sorted(samples, key=lambda s: list(kernels).index(s.step)))

@@ -26,8 +26,7 @@ _RECORDED = ("suite", "series", "each", *_OF_SOME_SUITES)
 class Request(options.GuestRequest):
     profile: str | None = options.profile_option("production for rulesets and calls, else bench")
     suite: list[str] | None = many(
-        choices=suites.find("bench"),
-        help=f"{suites.describe('bench')}; default: steps",
+        choices=suites.find("bench"), help=f"{suites.describe('bench')} (default: steps)"
     )
     series: list[str] | None = options.series_option("tuning index; for scaling, the peers too")
     each: bool = option(

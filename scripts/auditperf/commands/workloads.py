@@ -33,7 +33,7 @@ class Request(options.GuestRequest):
     profile: str = options.profile_option("production")
     suite: list[str] | None = many(
         choices=suites.find("workloads"),
-        help=f"{suites.describe('workloads')}; default: {' '.join(_USUAL_SUITES)}",
+        help=f"{suites.describe('workloads')} (default: {' '.join(_USUAL_SUITES)})",
     )
     series: list[str] | None = options.series_option()
     program: list[str] | None = many(choices=programs.known(), help="for programs (default: all)")
@@ -60,9 +60,9 @@ class Request(options.GuestRequest):
             takers = suites.taking("workloads", name)
             if value and takers.keys().isdisjoint(chosen):
                 raise Error(f"{name} is for --suite {' or '.join(takers)}")
-        rules = (
-            [self.measurable_rules(self.rules, [self.loginuid], forks=True)] if self.rules else []
-        )
+        rules = []
+        if self.rules:
+            rules.append(self.measurable_rules(self.rules, [self.loginuid], forks=True))
         methods = [KVM.name] if self.kvm else []
         return Choices(rules, loginuid=self.loginuid, methods=methods, programs=self.program or ())
 

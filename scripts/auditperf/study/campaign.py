@@ -13,7 +13,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from auditperf.bench import comparison, plots
 from auditperf.bench.comparison import CONFIDENCE, Row
@@ -23,9 +22,6 @@ from auditperf.core.document import Document, Plot, Section, Table, printable
 from auditperf.core.errors import Error
 from auditperf.guest import programs, selftest
 from auditperf.study import perf
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 RETRIES = 2
 MAX_SLOTS = 9999
@@ -233,7 +229,7 @@ def _about(campaign: Campaign, missing: list[str]) -> Table:
     return Table("About this campaign", ["step", "kernel", "compiler"], kernels, notes, 3)
 
 
-def _plot(campaign: Campaign, figure: "Figure") -> None:
+def _plot(campaign: Campaign, figure: plots.Figure) -> None:
     figure.set_size_inches(7, 1.6 + 0.4 * len(campaign.releases))
     axes, cpu = figure.subplots(), printable(campaign.results[0].host.get("cpu", ""))
     plots.boots(axes, {step: campaign.values(step, perf.TIME) for step in campaign.releases})

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from auditperf.bench import engine, plots, profile, published
 from auditperf.bench.plugin import MARKED_CALLS, Counts, Geometry
@@ -13,9 +12,6 @@ from auditperf.guest import loader, places, selftest
 from auditperf.guest.machine import Machine
 from auditperf.source.series import StepName
 from auditperf.study import perf
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -134,7 +130,7 @@ def _plot(file: str, title: str, steps: Mapping[str, Counter[str]], ranked: Sequ
         for row, added in enumerate(steps.values())
     ]
 
-    def draw(figure: "Figure") -> None:
+    def draw(figure: plots.Figure) -> None:
         figure.set_size_inches(10.5, max(3, 1.2 + 0.32 * len(steps)))
         axes, left, handles = figure.subplots(), [0] * len(steps), []
         colours = [*plots.COLOURS[: len(named)], plots.GREY]

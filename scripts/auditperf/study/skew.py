@@ -3,17 +3,12 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from auditperf.bench import comparison, plots, published
 from auditperf.bench.plugin import KNOWN_CACHES, LINE, Geometry
 from auditperf.bench.result import KINDS
 from auditperf.core.document import Block, Plot, Section, Table, printable
 from auditperf.study.placement import CHURN, FORCED, SETS, Boot, Forced, reachable
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 
 _FEWEST = 4
 _BEST_FIRST = (FORCED[0], CHURN, FORCED[1])
@@ -203,7 +198,7 @@ def _modelled_forced(placed: Placements) -> Table:
 
 
 def _spread_plot(placed: Placements) -> Plot:
-    def draw(figure: "Figure") -> None:
+    def draw(figure: plots.Figure) -> None:
         figure.set_size_inches(11, 3.9)
         histogram, time, misses = figure.subplots(1, 3, sharex=True)
         for step, colour in plots.colours(placed.timed_steps).items():
@@ -228,7 +223,7 @@ def _times_plot(placed: Placements) -> Plot:
     pairs = ((step, how) for step in placed.timed_steps for how in _BEST_FIRST)
     rows = {f"{step}, {how}": placed.columns(step, how)["time"] for step, how in pairs}
 
-    def draw(figure: "Figure") -> None:
+    def draw(figure: plots.Figure) -> None:
         figure.set_size_inches(9, 1.2 + 0.38 * len(rows))
         plots.boots(axes := figure.subplots(), rows)
         axes.set_xlabel(f"{_TIME}: the median, and each boot\ntimed on {placed.cpu}")

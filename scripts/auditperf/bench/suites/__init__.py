@@ -1,6 +1,7 @@
 """Finds the suites, runs them, and makes their reports.
 
-A suite is a module of this folder that defines `SUITE`. Its name is its file's name.
+A suite is a module of this folder that defines `SUITE`. Its name is its file's name, and the
+first line of its docstring stands in --help.
 """
 
 import importlib
@@ -9,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Literal
 
 from auditperf.bench import plots, store, workload
@@ -41,8 +43,6 @@ def sample_figures(
 @dataclass(frozen=True)
 class Suite:
     command: Literal["bench", "workloads"]
-    about: str
-    """For --help."""
     measure: Callable[[Testbed, Choices], Result]
     tables: Callable[[Result], list[Table]]
     plot: Callable[[Result, plots.Figure], None] | None = None
@@ -65,15 +65,20 @@ class Suite:
     """Gives a second result to store."""
 
 
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")
+
+
 def find(command: str | None = None) -> dict[str, Suite]:
     """All suites, or those of one command."""
-    names = (module.name for module in pkgutil.iter_modules(__path__))
-    found = {name: importlib.import_module(f"{__name__}.{name}").SUITE for name in names}
+    found = {file.name: _module(file.name).SUITE for file in pkgutil.iter_modules(__path__)}
     return {name: suite for name, suite in found.items() if command in (None, suite.command)}
 
 
 def describe(command: str) -> str:
-    return ", ".join(f"{name} ({suite.about})" for name, suite in find(command).items())
+    return " ".join(
+        f"{name}: {str(_module(name).__doc__).splitlines()[0]}" for name in find(command)
+    )
 
 
 def taking(command: str, option: str) -> dict[str, str]:
@@ -102,7 +107,7 @@ def check_options(chosen: Sequence[str], values: Mapping[str, Any]) -> None:
 
 
 def measure(testbeds: Mapping[str, Testbed], choices: Choices, out: Path) -> None:
-    """Result each suite that `testbeds` names, and store its result and its report in `out`."""
+    """Run each suite that `testbeds` names, and store its result and its report in `out`."""
     chosen = [(find()[name], testbed) for name, testbed in testbeds.items()]
     for suite, testbed in chosen:
         if suite.check_testbed:
@@ -156,17 +161,14 @@ def provenance(result: Result) -> Table:
 
 def view(result: Result) -> Document:
     result.check()
-    name, suite = (
-        result.suite,
-        find("workloads" if result.of_workload else "bench").get(result.suite),
-    )
-    if suite is None:
+    name, command = result.suite, "workloads" if result.of_workload else "bench"
+    if not (suite := find(command).get(name)):
         raise Incomplete(f"it is from the suite {name!r}, which this auditperf lacks")
     about = provenance(result)  # It checks the kernels, which the tables name.
     blocks: list[Block] = [*suite.tables(result), about]
     if suite.plot:
         blocks.append(Plot(f"{name}.png", "Plot", plots.png(partial(suite.plot, result))))
-    if result.of_workload:
+    if command == "workloads":
         return Document(name, [Section("", blocks)])
     figures = {"suite": name, "base": result.base, "rows": suite.figures(result)}
     return Document(name, [Section("", blocks)], figures)

@@ -1,4 +1,4 @@
-"""All that the QEMU plugin can say of each kind of call."""
+"""Every kind of call, quiet and recorded, with locked instructions and shared writes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +21,7 @@ _SIDES = {
     "shared": "Writes that audit adds to cache lines that another process's same call writes",
     "requests": "Requests to a FUSE daemon that audit adds",
 }
-_OTHERS = ("None for the other calls.", "None for the others; not counted for fork and exec.")
+_NOTES = {"shared": "None for the others; not counted for fork and exec."}
 
 
 def _quantities(call: profile.Call) -> Iterator[tuple[str, int]]:
@@ -104,13 +104,13 @@ def tables(result: Result) -> list[Table]:
         calls = result.distinct("syscall", quantity=quantity)
         each = {call: [added(result, step, call, quantity) for step in steps] for call in calls}
         if rows := [[call, *map(figure, row)] for call, row in each.items() if any(row)]:
-            found.append(Table(title, ["call", *steps], rows, [_OTHERS[quantity == "shared"]]))
+            note = _NOTES.get(quantity, "None for the other calls.")
+            found.append(Table(title, ["call", *steps], rows, [note]))
     return found
 
 
 SUITE = Suite(
     "bench",
-    "every kind of call, quiet and recorded, with locked instructions and shared writes",
     measure,
     tables,
     takes={"--rules": ONE, "--syscall": SEVERAL, "--loginuid": ONE},

@@ -1,4 +1,4 @@
-"""The audit path after the caches were emptied, timed in User-Mode Linux."""
+"""Real nanoseconds after the caches were emptied, and the loss modelled from them."""
 
 import json
 import shlex
@@ -70,9 +70,8 @@ def _touched_kb(result: Result, working_set_kb: int, gap_ns: float) -> float:
     """How much of its working set a program can walk between two calls."""
     if not working_set_kb:
         return 0
-    walk = only(
-        [w for w in result.walks if w.working_set_kb == working_set_kb], "walk of each size"
-    )
+    walks = [walk for walk in result.walks if walk.working_set_kb == working_set_kb]
+    walk = only(walks, "walk of each size")
     line_ns = walk.value / walk.steps
     return min(working_set_kb, gap_ns / line_ns * _LINE_KB)
 
@@ -105,9 +104,8 @@ def tables(result: Result) -> list[Table]:
         for step, row in comparison.compare(boots, BASELINE, rounds=True).items():
             timed.append([workload.size(kb), step, *row.figures(0), row.changes(0)[0]])
     for kb in MODELLED_KB:
-        lost += rate.loss_rows(
-            kb, [modelled(result, s, kb, _MODELLED_RATES) for s in result.audited]
-        )
+        curves = [modelled(result, step, kb, _MODELLED_RATES) for step in result.audited]
+        lost += rate.loss_rows(kb, curves)
     speeds = ", ".join(
         f"{walk.value / walk.steps:.1f} ns in {workload.size(walk.working_set_kb)}"
         for walk in result.walks
@@ -146,9 +144,8 @@ def plot(result: Result, figure: plots.Figure) -> None:
     colours = plots.colours(result.distinct("step"))
     for step in [*result.audited, NO_CONTEXT]:
         boots = [result.boots(step=step, working_set_kb=kb) for kb in sizes]
-        rate.draw_line(
-            axes, result, step, list(enumerate(map(statistics.median, boots))), dots=True
-        )
+        medians = list(enumerate(map(statistics.median, boots)))
+        rate.draw_line(axes, result, step, medians, dots=True)
         low, high = ([end(values) for values in boots] for end in (min, max))
         axes.fill_between(range(len(sizes)), low, high, color=colours[step], alpha=0.12, lw=0)
     axes.set_xticks(range(len(sizes)), map(workload.size, sizes))
@@ -163,10 +160,4 @@ def plot(result: Result, figure: plots.Figure) -> None:
     rate.draw_losses(lower, result, MODELLED_KB, curve, dots=False)
 
 
-SUITE = Suite(
-    "workloads",
-    "real nanoseconds after the caches were emptied, and the loss modelled from them",
-    measure,
-    tables,
-    plot,
-)
+SUITE = Suite("workloads", measure, tables, plot)

@@ -1,4 +1,4 @@
-"""audit_contend on two real CPUs, in User-Mode Linux."""
+"""Two real CPUs in one directory, timed in User-Mode Linux."""
 
 import statistics
 from collections.abc import Iterator
@@ -38,13 +38,11 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
         lines = [line.split(":") for line in outcome.read("runs").splitlines()]
         for kind in dict.fromkeys(name for name, _ in lines):
             runs = [float(ns) for name, rest in lines if name == kind for ns in rest.split()]
-            yield replace(sample, runs=list(runs), environment=state, program=kind)
+            yield replace(sample, runs=list(runs), program=kind)
 
-    state = workload.host_environment()
     cmdline = (*UML.cmdline, f"ncpus={_CPUS}", "seccomp=on")
-    job = Job(
-        _TURN * _TURNS, programs=[workload.helper("audit_contend")], cmdline=cmdline, cpus=_CPUS
-    )
+    tools = [workload.helper("audit_contend")]
+    job = Job(_TURN * _TURNS, programs=tools, cmdline=cmdline, cpus=_CPUS)
     method = replace(UML, profile=kconfig.UML_SMP)
     for_step = partial(workload.for_step, job, choices)
     return workload.collect("contention", testbed, choices, method, for_step, read)
@@ -66,14 +64,8 @@ def tables(result: Result) -> list[Table]:
         f"the median of the boots' ratios, with its {comparison.CONFIDENCE:.0%} interval.",
     ]
     columns = ["kernel", "separate directories", "one directory", "boots", "sharing costs"]
-    return [
-        Table(
-            f"Nanoseconds in a stat by two processes, {workload.subject(result)}",
-            columns,
-            grid,
-            notes,
-        )
-    ]
+    title = f"Nanoseconds in a stat by two processes, {workload.subject(result)}"
+    return [Table(title, columns, grid, notes)]
 
 
-SUITE = Suite("workloads", "two CPUs in one directory", measure, tables, check_testbed=_check)
+SUITE = Suite("workloads", measure, tables, check_testbed=_check)

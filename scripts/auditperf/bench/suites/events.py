@@ -1,4 +1,4 @@
-"""What a task pays for an event, timed in User-Mode Linux."""
+"""Real nanoseconds for a recorded call, timed in User-Mode Linux."""
 
 import re
 from collections.abc import Iterator
@@ -48,9 +48,8 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
             raise Error(f"the timed calls on {step} were not recorded as intended", outcome.out)
         found = re.findall(r"calls=(\d+) ns=(\d+)", outcome.read("runs"))
         runs = sorted(round(int(ns) / int(calls), 1) for calls, ns in found)
-        yield replace(sample, runs=list(runs[:_KEPT]), environment=state, recorded=recorded)
+        yield replace(sample, runs=list(runs[:_KEPT]), recorded=recorded)
 
-    state = workload.host_environment()
     return workload.collect("events", testbed, choices, UML, partial(_job, choices), read)
 
 
@@ -58,9 +57,8 @@ def tables(result: Result) -> list[Table]:
     workload.require_same_points(result)
     steps = (NO_CONTEXT, BASELINE, CONTROL, *result.audited[1:])
     require(set(steps) <= set(result.distinct("step")), "it lacks the baseline or a control")
-    rows = comparison.compare(
-        {step: result.boots(step=step) for step in steps}, BASELINE, rounds=True
-    )
+    boots = {step: result.boots(step=step) for step in steps}
+    rows = comparison.compare(boots, BASELINE, rounds=True)
     grid = [[step, f"{row.median:,.0f}", row.changes(0)[0]] for step, row in rows.items()]
     notes = [
         f"{workload.how(result)}: the entry and exit hooks of a call with no name, up to "
@@ -71,4 +69,4 @@ def tables(result: Result) -> list[Table]:
     return [Table(title, ["kernel", "ns", "against baseline"], grid, notes)]
 
 
-SUITE = Suite("workloads", "real nanoseconds for a recorded call", measure, tables)
+SUITE = Suite("workloads", measure, tables)

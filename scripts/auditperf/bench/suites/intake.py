@@ -1,4 +1,4 @@
-"""What one event costs each task on its way to a log, by audit and by eBPF."""
+"""What an event costs each task on its way to a log, by auditd and by eBPF."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -48,7 +48,7 @@ def _counts(way: str) -> str:
 
 def _job(step: str) -> Job:
     program, attached = _tracer()
-    script = f"audit_rate {workload.ENVIRONMENT_ONLY} >/out/environment\n{_counts(UNRECORDED)}"
+    script = workload.SAVE_ENVIRONMENT + _counts(UNRECORDED)
     tools = [workload.helper("intake"), workload.helper("audit_rate"), program]
     if step == NO_CONTEXT:
         script += _TRACED.format(counts=_counts("eBPF"))
@@ -64,15 +64,13 @@ def _check(_testbed: Testbed, _choices: Choices) -> None:
 
 def measure(testbed: Testbed, choices: Choices) -> Result:
     def read(sample: Sample, outcome: Outcome) -> Iterator[Sample]:
-        state = workload.parse(sample, outcome.read("environment"))[0].environment
         recorder = "eBPF" if sample.step == NO_CONTEXT else "audit"
         if (logged := int(outcome.read(f"{recorder}.events"))) != _CALLS * _RUNS:
             raise Error(f"{recorder} logged {logged} of {_CALLS * _RUNS} calls", outcome.out)
         for way in (UNRECORDED, recorder):
             columns = zip(*map(str.split, outcome.read(way).splitlines()), strict=True)
             for task, runs in zip((CALLER, *_TASKS[way]), columns, strict=True):
-                program = f"{way}: {task}"
-                yield replace(sample, runs=list(map(int, runs)), environment=state, program=program)
+                yield replace(sample, runs=list(map(int, runs)), program=f"{way}: {task}")
 
     def job(step: str) -> Job:
         return workload.for_step(_job(step), choices, step)
@@ -107,10 +105,4 @@ def tables(result: Result) -> list[Table]:
     return [Table(title, columns, grid, notes)]
 
 
-SUITE = Suite(
-    "workloads",
-    "an event's way to a log, by auditd and by eBPF",
-    measure,
-    tables,
-    check_testbed=_check,
-)
+SUITE = Suite("workloads", measure, tables, check_testbed=_check)

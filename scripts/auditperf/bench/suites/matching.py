@@ -1,4 +1,4 @@
-"""A rule for the very call that is made, alone and after many others."""
+"""A rule for the very call, quiet and recorded."""
 
 from functools import partial
 
@@ -53,4 +53,4 @@ def tables(result: Result) -> list[Table]:
     ]
 
 
-SUITE = Suite("bench", "a rule for the very call, quiet and recorded", measure, tables)
+SUITE = Suite("bench", measure, tables)

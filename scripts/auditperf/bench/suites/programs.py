@@ -1,4 +1,4 @@
-"""Real programs by instruction count, and how well the prices of their calls predict that."""
+"""Real programs (perf bench, dd, tar and make), counted, with the error of `estimate`."""
 
 import shlex
 import tomllib
@@ -55,10 +55,7 @@ def _job(script: str, chosen: Sequence[Program], *tools: Path) -> Job:
 
 
 def _counting(chosen: Sequence[Program], step: str) -> Job:
-    script, tools = (
-        f"audit_rate {workload.ENVIRONMENT_ONLY} >/out/environment\n",
-        [workload.helper("meter"), workload.helper("audit_rate")],
-    )
+    script = workload.SAVE_ENVIRONMENT
     for program in chosen:
         count, log = f"meter {program.command}", "dmesg"
         counts = f"{count} >/dev/null\ndmesg -c >/dev/null\n"
@@ -68,7 +65,7 @@ def _counting(chosen: Sequence[Program], step: str) -> Job:
         script += (
             f"{counts}{log} | grep -cE 'type=(1300|SYSCALL)' >/out/{program.name}.records || true\n"
         )
-    job = _job(script, chosen, *tools)
+    job = _job(script, chosen, workload.helper("meter"), workload.helper("audit_rate"))
     return workload.equip_auditd(job) if any(program.rule for program in chosen) else job
 
 
@@ -98,14 +95,11 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
     chosen = [p for name, p in known().items() if name in (choices.programs or [name])]
 
     def read(sample: Sample, outcome: Outcome) -> Iterator[Sample]:
-        state = workload.parse(sample, outcome.read("environment"))[0].environment
         for program in chosen:
             lines = outcome.read(program.name).splitlines()
             runs: list[float] = [int(line.split()[0]) for line in lines]
             recorded = int(outcome.read(f"{program.name}.records")) > 0
-            yield replace(
-                sample, runs=runs, environment=state, program=program.name, recorded=recorded
-            )
+            yield replace(sample, runs=runs, program=program.name, recorded=recorded)
 
     def job(step: str) -> Job:
         return workload.for_step(_counting(chosen, step), choices, step)
@@ -206,12 +200,4 @@ def plot(result: Result, figure: plots.Figure) -> None:
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
 
 
-SUITE = Suite(
-    "workloads",
-    "perf bench, dd, tar and make, counted, with the error of `estimate`",
-    measure,
-    tables,
-    plot,
-    takes={"--program": SEVERAL},
-    also=single_calls,
-)
+SUITE = Suite("workloads", measure, tables, plot, takes={"--program": SEVERAL}, also=single_calls)

@@ -1,4 +1,4 @@
-"""The throughput that audit costs audit_rate, by syscall rate and working set."""
+"""Percent of throughput lost, against syscall rate and working set."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -32,9 +32,8 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
     method = KVM if KVM.name in choices.methods else ICOUNT
     arguments = shlex.join(_COUNTED_RUNS if method.exact else method.turns)
     job = Job(f"audit_rate {arguments} >/out/rate", programs=[workload.helper("audit_rate")])
-    return workload.collect(
-        "rate", testbed, choices, method, partial(workload.for_step, job, choices), read
-    )
+    for_step = partial(workload.for_step, job, choices)
+    return workload.collect("rate", testbed, choices, method, for_step, read)
 
 
 def from_host(files: Sequence[tuple[str, Path]]) -> Result:
@@ -98,12 +97,10 @@ def tables(result: Result) -> list[Table]:
     for kb in result.distinct("working_set_kb"):
         grid += loss_rows(kb, [measured(result, step, kb) for step in steps])
     first = result.samples[0]
-    boots = len(
-        result.boots(step=first.step, working_set_kb=first.working_set_kb, steps=first.steps)
-    )
+    boots = result.boots(step=first.step, working_set_kb=first.working_set_kb, steps=first.steps)
     notes = [f"{workload.how(result)}.", "The rate is that of a task with no audit context."]
     if not workload.counted(result):
-        notes.append(f"The median of {boots} boots, each by its median run.")
+        notes.append(f"The median of {len(boots)} boots, each by its median run.")
     columns = ["working set", workload.rate_label(result), *steps]
     return [Table(f"Throughput lost to audit, {workload.subject(result)}", columns, grid, notes)]
 
@@ -136,9 +133,8 @@ def draw_losses(
     panels = figure.subplots(1, len(sizes), sharex=True, sharey=True, squeeze=False)[0]
     for axes, kb in zip(panels, sizes, strict=True):
         for step in result.audited:
-            draw_line(
-                axes, result, step, [(point.rate, point.lost) for point in curve(step, kb)], dots
-            )
+            points = [(point.rate, point.lost) for point in curve(step, kb)]
+            draw_line(axes, result, step, points, dots)
         axes.set_xscale("log")
         # Linear near zero, where a timed loss may come out negative.
         axes.set_yscale("symlog", linthresh=0.01, linscale=0.3)
@@ -160,12 +156,4 @@ def plot(result: Result, figure: plots.Figure) -> None:
     draw_losses(figure, result, sizes, partial(measured, result), dots=True)
 
 
-SUITE = Suite(
-    "workloads",
-    "percent lost against syscall rate and working set",
-    measure,
-    tables,
-    plot,
-    takes={"--kvm": ONE},
-    check_testbed=_check,
-)
+SUITE = Suite("workloads", measure, tables, plot, takes={"--kvm": ONE}, check_testbed=_check)

@@ -1,4 +1,4 @@
-"""Quiet calls under whole rule files, and under those files with many more watches."""
+"""Quiet calls under rule files, and under many more watches."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -150,7 +150,6 @@ def plot(result: Result, canvas: plots.Figure) -> None:
 
 SUITE = Suite(
     "bench",
-    "rule files by syscall",
     measure,
     tables,
     plot,

@@ -1,4 +1,4 @@
-"""One call against the number of rules, and what loading those rules costs."""
+"""One call against the rule count, and loading those rules."""
 
 from dataclasses import replace
 
@@ -15,15 +15,12 @@ COUNTS = (0, 1, STUDY_RULES, 100, 1000, 10_000)
 
 
 def measure(testbed: Testbed, choices: Choices) -> Result:
-    *smaller, largest = (
-        probes.under_own_rules(count, choices) for count in sorted({*(choices.counts or COUNTS)})
-    )
+    counts = sorted({*(choices.counts or COUNTS)})
+    *smaller, largest = (probes.under_own_rules(count, choices) for count in counts)
     # The largest goes first, so that its memory is not taken from what others have freed.
     chosen = [replace(largest, kind="load") if largest.rules else largest, *smaller]
-    plan = ProbePlan(
-        "scaling", [Boot(chosen)], [replace(probes.under_own_rules(0, choices), context=False)]
-    )
-    return probes.collect(plan, testbed)
+    bare = replace(probes.under_own_rules(0, choices), context=False)
+    return probes.collect(ProbePlan("scaling", [Boot(chosen)], [bare]), testbed)
 
 
 def _rule_count(sample: Sample) -> int:
@@ -103,7 +100,6 @@ def plot(result: Result, canvas: plots.Figure) -> None:
 
 SUITE = Suite(
     "bench",
-    "against the rule count, and loading",
     measure,
     tables,
     plot,

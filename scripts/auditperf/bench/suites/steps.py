@@ -1,4 +1,4 @@
-"""One call on each step, against the baseline and against the patch before."""
+"""One call on each patch, counted and timed."""
 
 from dataclasses import asdict, replace
 
@@ -21,7 +21,7 @@ from auditperf.bench.result import (
 )
 from auditperf.bench.suites import ONE, SEVERAL, Suite
 from auditperf.core import ui
-from auditperf.core.decoding import Incomplete, require_keys
+from auditperf.core.decoding import Incomplete, require, require_keys
 from auditperf.core.document import Table, printable
 from auditperf.core.errors import Error
 from auditperf.source import series
@@ -33,9 +33,8 @@ def plan(choices: Choices) -> ProbePlan:
     if rules := choices.rules:
         boot = Boot([Probe(rules.name, None, choices.syscall, choices.loginuid)], rules)
     else:
-        boot = Boot(
-            [probes.under_own_rules(choices.counts[0] if choices.counts else STUDY_RULES, choices)]
-        )
+        count = choices.counts[0] if choices.counts else STUDY_RULES
+        boot = Boot([probes.under_own_rules(count, choices)])
     zero = replace(probes.under_own_rules(0, choices), case=ZERO_RULES)
     return ProbePlan("steps", [boot], [replace(zero, case=NO_CONTEXT, context=False), zero])
 
@@ -59,8 +58,7 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
 
 def subject(result: Result) -> Sample:
     ruled = [s for s in result.select(step=BASELINE) if s.case not in (NO_CONTEXT, ZERO_RULES)]
-    if not ruled:
-        raise Incomplete("it has no figure for the baseline under rules")
+    require(ruled, "it has no figure for the baseline under rules")
     return ruled[0]
 
 
@@ -178,7 +176,6 @@ def plot(result: Result, figure: plots.Figure) -> None:
 
 SUITE = Suite(
     "bench",
-    "each patch, counted and timed",
     measure,
     tables,
     plot,

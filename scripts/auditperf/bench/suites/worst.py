@@ -1,4 +1,4 @@
-"""The index at its worst: many rules on one file, and rules that cover every syscall."""
+"""Many rules on one file, and the dearest change of a rule."""
 
 from functools import partial
 
@@ -52,4 +52,4 @@ def tables(result: Result) -> list[Table]:
     ]
 
 
-SUITE = Suite("bench", "many rules on one file, and the dearest change of a rule", measure, tables)
+SUITE = Suite("bench", measure, tables)

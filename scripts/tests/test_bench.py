@@ -153,6 +153,15 @@ def test_rulesets_report_marks_calls_that_fire_and_keeps_names_as_text(tmp_path,
     assert r"Not loaded: x:3: bad: \x1b[31m" in shown
 
 
+def test_rulesets_report_of_a_workload_that_has_only_its_own_login_uid(tmp_path):
+    taken = [
+        sample("baseline", 200, loginuid=1000, context=False),
+        sample("baseline", 1500, loginuid=1000),
+    ]
+    text = report(tmp_path, result("rulesets", {}, taken))
+    assert "| 37 rules | 1000 | baseline | 1,300 |" in text
+
+
 def test_no_report_overwrites_another(tmp_path, capsys):
     paths = [str(store.save(steps_result(), tmp_path / name)) for name in "ab"]
     assert cli.main(["report", *paths, "--out", str(tmp_path / "out")]) == 1

@@ -81,7 +81,8 @@ def by_call(result: Result, case: str, step: str, loginuid: int | None) -> dict[
 
 
 def call_columns(result: Result, case: str) -> list[str]:
-    return list(by_call(result, case, BASELINE, None))
+    loginuid = result.distinct("loginuid", case=case)[0]
+    return list(by_call(result, case, BASELINE, loginuid))
 
 
 def quiet_title(result: Result) -> str:

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from auditperf.source import sources
-from auditperf.trees import checking
+from auditperf.kernel import checking
+from auditperf.series import sources
 
 tree = sources.get(sources.bases()[-1]).path
 paths = (Path(name).resolve() for name in sys.argv[1:])

@@ -5,7 +5,7 @@ import shutil
 import struct
 
 from auditperf.core import cache, proc
-from auditperf.guest import programs, qemu
+from auditperf.kernel.guest import programs, qemu
 
 SECTOR, PARTITION_START, PARTITION_SECTORS = 512, 2048, 600_000
 CMDLINE = (

@@ -7,10 +7,9 @@ import pytest
 
 from auditperf.core import data
 from auditperf.core.errors import Error
-from auditperf.source import plan
-from auditperf.source.series import load
-from auditperf.trees import writing
-from auditperf.trees.git import Repository
+from auditperf.series import plan, writing
+from auditperf.series.catalog import load
+from auditperf.series.git import Repository
 from tiny_kernel import (
     AUDITSC,
     FILES,

@@ -9,20 +9,20 @@ import pytest
 
 from auditperf import cli
 from auditperf.core.errors import Error
-from auditperf.source import plan, series, sources
-from auditperf.trees import checking, compiling, editing, writing
-from auditperf.trees.compiling import Compilation
-from auditperf.trees.git import copy_files
+from auditperf.kernel import checking, compiling
+from auditperf.kernel.compiling import Compilation
+from auditperf.series import catalog, editing, plan, sources, writing
+from auditperf.series.git import copy_files
 from tiny_kernel import auditperf, substitute, write
 
 pytestmark = pytest.mark.guest
 HEADER = "include/linux/fs.h"
-OURS = [(b, n) for b in sources.bases() for n in series.names(b) if not n.startswith("peer-")]
+OURS = [(b, n) for b in sources.bases() for n in catalog.names(b) if not n.startswith("peer-")]
 
 
 def extract(base, tree):
     pristine = sources.get(base).path
-    patches = tuple(p for name in series.names(base) for p in series.load(base, name).patches)
+    patches = tuple(p for name in catalog.names(base) for p in catalog.load(base, name).patches)
     copy_files(pristine, ["Makefile", HEADER, *editing.sparse_files(pristine, patches)], tree)
     return tree
 
@@ -38,7 +38,7 @@ def test_each_series_applies_and_compiles_on_each_base(base, name):
     planned = plan.best(source.path, name, fuzz=0)
     assert (planned.base, {change.status for change in planned.changes}) == (base, {"applies"})
     # It raises if an object does not compile, and is cached by content.
-    found = Compilation(source, checking.PROFILE, ["W=1"]).warnings(series.step(base, name))
+    found = Compilation(source, checking.PROFILE, ["W=1"]).warnings(catalog.step(base, name))
     assert [line for line in found if "error:" in line] == []
 
 
@@ -78,7 +78,7 @@ def test_the_series_stack_in_every_order(base, tmp_path):
     for name in names:
         planned = plan.best(trees[frozenset(names)], name, base)
         assert {change.status for change in planned.changes} == {"already present"}, name
-    if "all" in series.names(base):
+    if "all" in catalog.names(base):
         for had in map(frozenset, (["index", "records"], ["names"], ["records", "tuning"])):
             planned = plan.best(trees[had], "all", base)
             assert not planned.having(plan.Status.CONFLICTS), had
@@ -117,7 +117,7 @@ HARMLESS = {
 def test_names_refuses_a_tree_that_goes_behind_its_back(tmp_path, name):
     tree = extract("7.3", tmp_path / "linux")
     if name == "a copy":
-        name = str(shutil.copytree(series.load("7.3", "names").path, tmp_path / "mine"))
+        name = str(shutil.copytree(catalog.load("7.3", "names").path, tmp_path / "mine"))
     write(tree, {f"drivers/{file}.c": text for file, text in HARMLESS.items()})
     assert not plan.best(tree, name).having(plan.Status.CONFLICTS)
 
@@ -127,14 +127,14 @@ def test_names_refuses_a_tree_that_goes_behind_its_back(tmp_path, name):
     files = sorted(detail.partition(":")[0] for detail in refusal.details)
     assert files == sorted([HEADER, *(f"drivers/{file}.c" for file in UNHOOKED)])
     with pytest.raises(Error, match=r"pwd.c:3: vendor\(\) changes a working directory without"):
-        plan.patched_files(tree, series.step("7.3", name).patches)
+        plan.patched_files(tree, catalog.step("7.3", name).patches)
 
 
 @pytest.mark.parametrize("hook", ["fs_recall_borrowers", "inode_expect_xattr", "audit_index_del"])
 def test_a_port_that_has_lost_a_hook_is_refused(tmp_path, hook):
     tree, port = extract("7.3", tmp_path / "linux"), tmp_path / "port"
     port.mkdir()
-    patches = series.load("7.3", "all").patches
+    patches = catalog.load("7.3", "all").patches
     text = "".join(patch.path.read_text() for patch in patches)
     (port / "series").write_text("".join(f"{n}.patch\n" for n in range(len(patches))))
     assert f"\t{hook}(" in text
@@ -158,7 +158,7 @@ def test_the_shipped_rule_refuses_another_way_to_remove_a_rule(tmp_path):
 
 @pytest.mark.parametrize("base", ["7.3", pytest.param("6.12", marks=pytest.mark.long)])
 def test_both_series_go_onto_a_uek_style_tree(base, tmp_path):
-    pristine, index = sources.get(base).path, series.load(base, "index").patches
+    pristine, index = sources.get(base).path, catalog.load(base, "index").patches
     tree, name = extract(base, tmp_path / "uek"), "kernel/auditsc.c"
     assert auditperf("apply", tree, "--series", "peer-uek", "--no-compile") == 0
     # UEK itself has the pragmas right up against the function.

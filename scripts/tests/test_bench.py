@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from auditperf import cli, rulefile
-from auditperf.bench import engine, probes, store, suites
+from auditperf.bench import engine, figures, probes, store, suites
 from auditperf.bench.probes import Boot
 from auditperf.bench.result import (
     CONTROL,
@@ -22,15 +22,14 @@ from auditperf.bench.result import (
     StepInfo,
 )
 from auditperf.bench.suites import steps as steps_suite
-from auditperf.build import kconfig
 from auditperf.commands.options import GuestRequest
 from auditperf.core import cache
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.guest import loader, turns
-from auditperf.guest.job import Job, Outcome
-from auditperf.guest.machine import Machine
-from auditperf.trees import figures
+from auditperf.kernel import kconfig
+from auditperf.kernel.guest import loader, turns
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.machine import Machine
 
 HOSTILE = "[red]$\\frac$|<b>*.rules"
 QUIET = Sample("icount", "baseline", 0, "2001-01-01", "37 rules", "getpid", None, True, "call", [])

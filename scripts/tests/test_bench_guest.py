@@ -10,12 +10,12 @@ from auditperf import cli
 from auditperf.bench import engine, probes, store
 from auditperf.bench.result import CONTROL, CROWDED, ZERO_RULES
 from auditperf.bench.suites import calls, steps, worst
-from auditperf.build import kconfig
-from auditperf.build.kernel import Builder
-from auditperf.guest import turns
-from auditperf.guest.job import Job
-from auditperf.guest.qemu import Qemu
-from auditperf.source import series, sources
+from auditperf.kernel import kconfig
+from auditperf.kernel.build import Builder
+from auditperf.kernel.guest import turns
+from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.qemu import Qemu
+from auditperf.series import catalog, sources
 
 pytestmark = pytest.mark.guest
 
@@ -159,7 +159,7 @@ def test_the_version_of_auditctl_decides_what_a_watch_costs(tmp_path):
 
 
 def test_guests_in_a_round_take_turns():
-    built = Builder(sources.get("5.10")).build(series.BASELINE, kconfig.BENCH)
+    built = Builder(sources.get("5.10")).build(catalog.BASELINE, kconfig.BENCH)
     # Every turn of one guest has to wait for a turn of the other, which sleeps in it.
     turn = "printf . >&9; head -c1 <&9 >/dev/null; {}; cut -d' ' -f1 /proc/uptime\n"
     jobs = [Job(turn.format(work) * 4) for work in ("true", "sleep 0.5")]
@@ -169,7 +169,7 @@ def test_guests_in_a_round_take_turns():
 
 
 def test_every_guest_of_a_round_boots_a_new_copy_of_its_image():
-    built = Builder(sources.get("5.10")).build(series.BASELINE, kconfig.BENCH)
+    built = Builder(sources.get("5.10")).build(catalog.BASELINE, kconfig.BENCH)
     images, files = [], {built.image.stat().st_ino}
 
     class Watched(Qemu):

@@ -10,13 +10,13 @@ import pytest
 from matplotlib.figure import Figure
 
 from auditperf import cli
-from auditperf.build import kconfig, kernel
 from auditperf.core import data, proc
 from auditperf.core.errors import Error
-from auditperf.guest import programs
-from auditperf.guest.job import Job
-from auditperf.guest.qemu import Qemu
-from auditperf.source import series, sources
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import programs
+from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.qemu import Qemu
+from auditperf.series import catalog, sources
 from auditperf.study import campaign as collected
 from auditperf.study import perf
 from auditperf.study.campaign import Schedule, write_bundle
@@ -275,7 +275,7 @@ def in_guest(bundles, cases):
         "/grub.cfg": GRUB_CFG.encode(),
         "/cases.sh": Path(__file__).with_name("campaign_cases.sh"),
     }
-    built = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
+    built = build.build(sources.get("5.10"), catalog.BASELINE, kconfig.BENCH)
     job = Job(f"dash /cases.sh {cases}", files, [programs.find("dash")], timeout=900)
     return Qemu().cached(built, job).read
 

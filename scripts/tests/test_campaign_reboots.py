@@ -7,7 +7,7 @@ import pytest
 
 import disk_host
 from auditperf import cli
-from auditperf.guest import programs
+from auditperf.kernel.guest import programs
 from auditperf.study import campaign as collected
 
 pytestmark = [pytest.mark.guest, pytest.mark.long]

@@ -2,9 +2,9 @@ import pytest
 
 from auditperf.core import hostcheck
 from auditperf.core.errors import Error
-from auditperf.source import series, sources
-from auditperf.trees import checking, compiling, editing
-from auditperf.trees.git import Repository
+from auditperf.kernel import checking, compiling
+from auditperf.series import catalog, editing, sources
+from auditperf.series.git import Repository
 from tiny_kernel import auditperf, make_series, make_tree, substitute
 
 WRONG = """
@@ -26,7 +26,7 @@ def test_only_warnings_that_the_baseline_lacks_are_new():
 
 def test_a_header_affects_every_audit_object(tmp_path):
     steps = ({"kernel/audit_new.c": "int a;\n"}, {"kernel/audit.h": "int b;\n"})
-    first, second = series.load("5.10", str(make_series(tmp_path / "s", *steps))).steps
+    first, second = catalog.load("5.10", str(make_series(tmp_path / "s", *steps))).steps
     tree = make_tree(tmp_path / "linux")
     assert compiling.affected(first, tree) == ["kernel/audit_new.o"]
     assert compiling.affected(second, tree) == [
@@ -36,7 +36,7 @@ def test_a_header_affects_every_audit_object(tmp_path):
 
 def test_a_patch_that_git_am_refuses_fails(tmp_path):
     path = make_series(tmp_path / "s", {"kernel/fork.c": "int spoon;\n"})
-    tree, chosen = make_tree(tmp_path / "linux"), series.load("5.10", str(path))
+    tree, chosen = make_tree(tmp_path / "linux"), catalog.load("5.10", str(path))
     assert not checking.applies(tree, chosen).problems
     text = chosen.patches[0].path.read_text()
     chosen.patches[0].path.write_text(text[text.index("--- a/") :])
@@ -50,7 +50,7 @@ def test_a_sparse_that_cannot_read_the_tree_is_a_failure(tmp_path, monkeypatch):
     monkeypatch.setattr(compiling.Compilation, "warnings", warnings)
     source = sources.Source("5.10", "", str(make_tree(tmp_path / "linux")))
     patches = make_series(tmp_path / "s", {"kernel/fork.c": "int spoon;\n"})
-    stale, *others = checking.warnings(source, series.load("5.10", str(patches)), "true")
+    stale, *others = checking.warnings(source, catalog.load("5.10", str(patches)), "true")
     assert "too old" in stale.problems[0]
     assert {finding.check for finding in others} == {"W=1"}
 
@@ -58,8 +58,8 @@ def test_a_sparse_that_cannot_read_the_tree_is_a_failure(tmp_path, monkeypatch):
 @pytest.mark.guest
 @pytest.mark.parametrize("base", sources.bases())
 def test_every_series_round_trips(base, tmp_path):
-    for name in series.names(base):
-        chosen, tree = series.load(base, name), tmp_path / name
+    for name in catalog.names(base):
+        chosen, tree = catalog.load(base, name), tmp_path / name
         assert not checking.applies(sources.get(base).path, chosen).problems
         editing.edit(sources.get(base), chosen, tree, sparse=True)
         if name == "all":
@@ -80,7 +80,7 @@ def test_an_export_with_the_selftests_is_clean(tmp_path):
 def test_the_studys_export_is_clean_and_has_only_the_benchmark(tmp_path):
     options = ("--base", "5.10", "--series", "tuning", "--module", "--selftest", "audit")
     assert auditperf("export", *options, tmp_path / "out") == 0
-    files = {name for p in series.load("5.10", str(tmp_path / "out")).patches for name in p.files}
+    files = {name for p in catalog.load("5.10", str(tmp_path / "out")).patches for name in p.files}
     assert {"kernel/audit_benchmark.c", "tools/testing/selftests/audit/audit_bench.c"} < files
     assert not [name for name in files if "audit_records" in name]
 
@@ -88,7 +88,7 @@ def test_the_studys_export_is_clean_and_has_only_the_benchmark(tmp_path):
 @pytest.mark.guest
 def test_names_is_exported_with_its_figures_and_all_is_not(tmp_path, capsys):
     assert auditperf("export", "--series", "names", "--no-selftests", tmp_path / "out") == 0
-    assert "stat-watched" in (tmp_path / "out" / series.COVER).read_text()
+    assert "stat-watched" in (tmp_path / "out" / catalog.COVER).read_text()
     assert auditperf("export", "--series", "all", tmp_path / "all") == 1
     assert "export index and names and records one by one" in capsys.readouterr().err
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck
-from auditperf.source import sources
+from auditperf.kernel import build, kconfig
+from auditperf.series import sources
 from tiny_kernel import (
     FILES,
     auditperf,
@@ -168,5 +168,5 @@ def test_bench_and_verify_share_one_build_of_the_users_config(tree, tmp_path, ca
 
 @pytest.mark.parametrize(("from_user", "shares", "wanted"), [(1, 0, "n"), (1, 1, "y"), (0, 0, "y")])
 def test_a_users_tree_gets_9p_only_where_a_guest_needs_it(from_user, shares, wanted):
-    builder = kernel.Builder(sources.Source("5.10", "", "", from_user), shares=shares)
+    builder = build.Builder(sources.Source("5.10", "", "", from_user), shares=shares)
     assert kconfig.options(builder.profile(kconfig.BENCH).wanted())["CONFIG_9P_FS"] == wanted

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from auditperf.core import cache, data, proc
-from auditperf.source import sources
+from auditperf.series import sources
 from test_core_build import tree  # noqa: F401
 from test_core_sources import tarball  # noqa: F401
 from tiny_kernel import AUDITSC, auditperf, make_series, private_cache, write  # noqa: F401

@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck
 from auditperf.core.errors import Error
-from auditperf.guest import programs, qemu, session, watchdog
-from auditperf.guest.job import Job
-from auditperf.guest.qemu import Qemu
-from auditperf.source import series, sources
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import programs, qemu, session, watchdog
+from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.qemu import Qemu
+from auditperf.series import catalog, sources
 
 pytestmark = pytest.mark.guest
 
@@ -29,7 +29,7 @@ int main(void)
 
 @pytest.fixture(scope="module")
 def built():
-    return kernel.build(sources.get(BASE), series.BASELINE, kconfig.BENCH)
+    return build.build(sources.get(BASE), catalog.BASELINE, kconfig.BENCH)
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from auditperf.bench import plugin
-from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck, proc
 from auditperf.core.errors import Error
-from auditperf.guest import programs, qemu
-from auditperf.guest.job import Job
-from auditperf.guest.qemu import Qemu
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import programs, qemu
+from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.qemu import Qemu
 from test_core_build import tree  # noqa: F401
 from tiny_kernel import auditperf, failure, private_cache, write  # noqa: F401
 
@@ -32,7 +32,7 @@ def install(tmp_path, monkeypatch):
         write(tmp_path / "bin", {name: f"#!/bin/sh\n{text}\n"})
         (tmp_path / "bin" / name).chmod(0o755)
 
-    probes = (kernel._defaults_to_c23, kernel._has_openssl_engines, kernel.compiler_version)
+    probes = (build._defaults_to_c23, build._has_openssl_engines, build.compiler_version)
     for probe in probes:
         probe.cache_clear()
     yield script
@@ -85,7 +85,7 @@ def test_a_compiler_that_defaults_to_c23_is_told_an_older_standard(seen, install
 
 def test_an_older_compiler_gets_no_option(install, tmp_path):
     install("gcc", f'exec {GCC} -std=gnu17 "$@"')
-    assert kernel.toolchain_variables("gcc", tmp_path, signs=False) == []
+    assert build.toolchain_variables("gcc", tmp_path, signs=False) == []
 
 
 @pytest.mark.parametrize("header", ["", "#error absent\n"], ids=["empty", "absent"])

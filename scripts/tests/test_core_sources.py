@@ -14,8 +14,8 @@ import pytest
 
 from auditperf.core import cache, debian
 from auditperf.core.errors import Error
-from auditperf.source import sources
-from auditperf.trees.git import Repository
+from auditperf.series import sources
+from auditperf.series.git import Repository
 from tiny_kernel import (
     failure,
     make_tree,

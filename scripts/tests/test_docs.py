@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 
 from auditperf import cli
-from auditperf.build import kernel
 from auditperf.core import cache, data, hostcheck
-from auditperf.source import plan, series, sources
-from auditperf.trees import editing, git
+from auditperf.kernel import build
+from auditperf.series import catalog, editing, git, plan, sources
 from tiny_kernel import write
 
 pytestmark = pytest.mark.guest
@@ -42,7 +41,7 @@ COMMANDS = list(dict.fromkeys(arguments for page in PAGES for arguments in ours(
 
 def some_files(base, tree):
     pristine = sources.get(base).path
-    patches = tuple(p for name in series.names(base) for p in series.load(base, name).patches)
+    patches = tuple(p for name in catalog.names(base) for p in catalog.load(base, name).patches)
     others = ["Makefile", "lib/Kconfig.debug", "include/linux/fs.h"]
     git.copy_files(pristine, [*others, *editing.sparse_files(pristine, patches)], tree)
     return tree
@@ -61,7 +60,7 @@ def stock(tmp_path):
 def test_every_apply_works_on_a_stock_tree(stock, monkeypatch, capsys):
     monkeypatch.chdir(stock.parent)
     pristine = sources.get("7.3").path
-    patched = plan.exact_files(pristine, series.load("7.3", "all").patches)
+    patched = plan.exact_files(pristine, catalog.load("7.3", "all").patches)
     unpatched = {name: plan.read(pristine, name) for name in patched}
     applies = [arguments for arguments in COMMANDS if arguments[0] == "apply"]
     assert [arguments[-1] for arguments in applies] == ["--dry-run", "all", "--undo"]
@@ -87,7 +86,7 @@ def test_every_slow_command_gets_as_far_as_its_build(arguments, tmp_path, monkey
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cache, "entry", entry)
-    monkeypatch.setattr(kernel, "workspace", lambda *_: pytest.fail("it went on to build"))
+    monkeypatch.setattr(build, "workspace", lambda *_: pytest.fail("it went on to build"))
     monkeypatch.setattr(hostcheck, "require", lambda *_, **__: None)
     some_files("7.3", tmp_path / "linux")
     write(tmp_path, {"rules.d/site.rules": RULES, "audit.rules": RULES})
@@ -111,9 +110,9 @@ def test_git_alone_puts_every_series_on_its_base(base, tmp_path):
     assert "patches/7.3/all" in command
     repository = git.Repository.create(some_files(base, tmp_path / "linux"), "base")
     env = os.environ | git.identity("COMMITTER") | {"HOME": str(tmp_path)}
-    for name in series.names(base):
+    for name in catalog.names(base):
         repository.git("reset", "-q", "--hard", "base")
-        patches = series.load(base, name).patches
+        patches = catalog.load(base, name).patches
         expected = plan.exact_files(repository.path, patches)
         line = command.replace("7.3/all", f"{base}/{name}")
         subprocess.run(["sh", "-c", line], cwd=data.ROOT, env=env, check=True)

@@ -1,7 +1,7 @@
 import pytest
 
-from auditperf.source import series, sources
-from auditperf.trees.git import Repository
+from auditperf.series import catalog, sources
+from auditperf.series.git import Repository
 from tiny_kernel import (
     auditperf,
     make_series,
@@ -51,13 +51,13 @@ def test_save_renews_patches_and_summary_but_keeps_prose(work, patches):
     work.git("commit", "--amend", "-m", "audit: renamed")
     (work.path / "kernel/fork.c").write_text("int spoon;\n")
     work.commit("fork: third")
-    substitute(patches / series.COVER, "What they are for.", "Édited (2):\n  meanwhile")
+    substitute(patches / catalog.COVER, "What they are for.", "Édited (2):\n  meanwhile")
     assert auditperf("save", work.path) == 0
-    saved = series.load("5.10", str(patches))
+    saved = catalog.load("5.10", str(patches))
     assert [patch.subject for patch in saved.patches][1:] == ["audit: renamed", "fork: third"]
     assert saved.notes == ("keep me",)
     assert len(list(patches.iterdir())) == 6
-    cover = (patches / series.COVER).read_text()
+    cover = (patches / catalog.COVER).read_text()
     assert "[PATCH 0/3] audit: some changes\n\nÉdited (2):\n  meanwhile\n\nauditperf (3):" in cover
     assert "3 files changed" in cover
     assert "2 files changed" not in cover
@@ -73,7 +73,7 @@ def test_new_sparse_series(tmp_path, source, capsys):
     substitute(work / "kernel/auditsc.c", "line9;", "nine;")
     Repository(work).commit("audit: nine")
     assert auditperf("save", work) == 0
-    assert len(series.load("5.10", str(new)).patches) == 1
+    assert len(catalog.load("5.10", str(new)).patches) == 1
     (work / "kernel/fork.c").write_text("the kernel has one already\n")
     Repository(work).commit("fork: add")
     before = snapshot(new)
@@ -128,7 +128,7 @@ def test_conflict_leaves_nothing_unless_porting(tmp_path, source, patches):
     Repository(work).git("am", "--continue")
     assert auditperf("save", work, "--to", tmp_path / "ported") == 0
     assert "-int other;" in next((tmp_path / "ported").glob("0001*")).read_text()
-    assert "What they are for." in (tmp_path / "ported" / series.COVER).read_text()
+    assert "What they are for." in (tmp_path / "ported" / catalog.COVER).read_text()
 
 
 def test_save_keeps_the_directives_and_follows_the_optional_patch(tmp_path, source, capsys):
@@ -139,7 +139,7 @@ def test_save_keeps_the_directives_and_follows_the_optional_patch(tmp_path, sour
     assert auditperf("edit", "--source", source, "--series", path, tree) == 0
     Repository(tree).git("commit", "--amend", "-m", "audit: renamed")
     assert auditperf("save", tree) == 0
-    saved = series.load("5.10", str(path))
+    saved = catalog.load("5.10", str(path))
     assert (saved.notes, saved.optional) == (("mine",), 1)
     (tree / "kernel/fork.c").write_text("int knife;\n")
     Repository(tree).commit("audit: third")

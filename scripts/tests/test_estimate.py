@@ -16,7 +16,7 @@ from auditperf.bench.result import Result, RuleFile, Sample, StepInfo
 from auditperf.core.errors import Error
 from auditperf.rulefile import host
 from auditperf.rules import estimate
-from auditperf.source import sources
+from auditperf.series import sources
 
 STRACE = """\
 % time     seconds  usecs/call     calls    errors syscall

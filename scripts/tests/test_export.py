@@ -5,8 +5,7 @@ import pytest
 
 from auditperf.bench import store
 from auditperf.bench.result import Result, Sample, StepInfo
-from auditperf.source import plan, series
-from auditperf.trees import exporting, git
+from auditperf.series import catalog, exporting, git, plan
 from tiny_kernel import (
     auditperf,
     make_series,
@@ -32,7 +31,7 @@ def export(tmp_path):
 
 
 def stored(directory, *, digest=True):
-    step = series.step("5.10", str(directory.with_name("two")))
+    step = catalog.step("5.10", str(directory.with_name("two")))
     taken = [
         Sample("icount", step, 0, "2026-01-02", case, "getpid", None, True, "call", [count])
         for step, case, count in (
@@ -68,7 +67,7 @@ def test_mails_carry_author_base_figures_and_selftests_and_apply(tmp_path, expor
     ]
     assert letter.endswith(f"\nbase-commit: {git.head(repository.path)}\n")
     assert not any("Signed-off-by" in mail.get_content() for mail in mails)
-    repository.am(series.load("5.10", str(tmp_path / "out")).patches)
+    repository.am(catalog.load("5.10", str(tmp_path / "out")).patches)
     assert (repository.path / "tools/testing/selftests/audit/Makefile").exists()
 
 
@@ -76,7 +75,7 @@ def test_figures_outlast_a_new_message(tmp_path, export):
     stored(tmp_path / "results")
     substitute(next(tmp_path.glob("two/0002*")), "audit: change 2", "audit: say it better")
     assert export("--no-selftests") == 0
-    assert "321" in (tmp_path / "out" / series.COVER).read_text()
+    assert "321" in (tmp_path / "out" / catalog.COVER).read_text()
 
 
 @pytest.mark.parametrize("digest", [True, False])
@@ -85,7 +84,7 @@ def test_figures_of_other_or_unknown_code_are_not_passed_off(tmp_path, export, c
     if digest:
         substitute(next(tmp_path.glob("two/0001*")), "+int five;", "+long five;")
     assert export("--no-selftests") == 0
-    letter = (tmp_path / "out" / series.COVER).read_text()
+    letter = (tmp_path / "out" / catalog.COVER).read_text()
     assert exporting.NO_FIGURES in letter
     assert "321" not in letter
     assert "no stored result" in capsys.readouterr().err
@@ -97,14 +96,14 @@ def test_patches_are_refitted_to_the_tree(tmp_path, export):
     assert export("--no-selftests") == 0
     (change,) = plan.best(tmp_path / "linux", str(tmp_path / "out"), fuzz=0).changes
     assert (change.subject, change.status) == ("audit: change 2", "applies")
-    assert '"audit: change 1"' in " ".join((tmp_path / "out" / series.COVER).read_text().split())
+    assert '"audit: change 1"' in " ".join((tmp_path / "out" / catalog.COVER).read_text().split())
 
 
 @pytest.mark.parametrize(
     ("file", "old", "new", "cause"),
     [
         ("linux/kernel/auditsc.c", "line5;", "mine;", "does not fit"),
-        (f"two/{series.COVER}", "What they are for.", "*** BLURB HERE ***", "write the subject"),
+        (f"two/{catalog.COVER}", "What they are for.", "*** BLURB HERE ***", "write the subject"),
     ],
 )
 def test_a_refusal_writes_nothing(tmp_path, export, capsys, file, old, new, cause):
@@ -127,10 +126,10 @@ def test_an_optional_patch_is_left_out_of_every_part(tmp_path, export, options):
     listing.write_text(f"# optional: 0002-audit-change-2.patch\n{listing.read_text()}")
     stored(tmp_path / "results")
     assert export("--no-selftests", *options) == 0
-    count, letter = 1 + len(options), (tmp_path / "out" / series.COVER).read_text()
-    assert len(series.load("5.10", str(tmp_path / "out")).patches) == count
+    count, letter = 1 + len(options), (tmp_path / "out" / catalog.COVER).read_text()
+    assert len(catalog.load("5.10", str(tmp_path / "out")).patches) == count
     assert f"[PATCH 0/{count}]" in letter
     assert f"changed, {count} insertion" in letter
     assert ("\n  audit: change 2" in letter, "321" in letter) == (bool(options),) * 2
     assert ("Left out as optional" in " ".join(letter.split())) != bool(options)
-    assert len(series.step("5.10", str(tmp_path / "two")).patches) == 2
+    assert len(catalog.step("5.10", str(tmp_path / "two")).patches) == 2

@@ -4,7 +4,7 @@ import pytest
 
 from auditperf.core import data
 from auditperf.core.errors import Error
-from auditperf.source import plan, series
+from auditperf.series import catalog, plan
 from tiny_kernel import make_series, make_tree, private_cache, substitute  # noqa: F401
 
 FILE = "kernel/auditsc.c"
@@ -192,7 +192,7 @@ def test_a_build_with_the_default_base_takes_the_form_that_fits(tmp_path, shippe
     newer = changed(STOCK, upstream, ("forget(", "release("))
     shipped("6.12", newer, {FILE: ("release(", "release_now(")})
     tree = make_tree(tmp_path / "linux", {FILE: newer})
-    first, second = series.load("5.10", "s").steps
+    first, second = catalog.load("5.10", "s").steps
     assert plan.patched_files(tree, first.patches) == {}
     assert b"release_now(" in plan.patched_files(tree, second.patches)[FILE]
 
@@ -224,7 +224,7 @@ def test_a_tree_that_unlinks_a_rule_elsewhere_is_refused(tmp_path, shipped, othe
     assert result(tmp_path, "s", STOCK, unrelated) == changed(STOCK, HOOK)
     assert why in refusal(tmp_path, "s", STOCK, others)
     with pytest.raises(Error, match="no hook for"):
-        plan.patched_files(tmp_path / "linux", series.load("5.10", "s").patches)
+        plan.patched_files(tmp_path / "linux", catalog.load("5.10", "s").patches)
 
 
 @pytest.mark.parametrize(
@@ -255,7 +255,7 @@ def test_a_short_cut_may_not_skip_the_trees_own_code(tmp_path, shipped):
 def test_a_step_past_the_end_is_refused(shipped):
     shipped("5.10", STOCK, {FILE: HOOK})
     with pytest.raises(Error, match=r"no step s/2: s has 1 patches on 5\.10"):
-        series.step("5.10", "s/2")
+        catalog.step("5.10", "s/2")
 
 
 @pytest.mark.parametrize(
@@ -269,8 +269,8 @@ def test_a_step_past_the_end_is_refused(shipped):
     ],
 )
 def test_a_steps_name_is_a_series_and_perhaps_a_count(text, name, count):
-    assert series.StepName.parse(text) == series.StepName(name, count)
-    assert str(series.StepName(name, count)) == text
+    assert catalog.StepName.parse(text) == catalog.StepName(name, count)
+    assert str(catalog.StepName(name, count)) == text
 
 
 def test_bytes_that_are_not_utf8_and_a_missing_last_newline_survive(tmp_path):
@@ -280,7 +280,7 @@ def test_bytes_that_are_not_utf8_and_a_missing_last_newline_survive(tmp_path):
         b"\\ No newline at end of file\n+int b;\n\\ No newline at end of file\n"
     )
     (tmp_path / "x.c").write_bytes(b"/* \xe9 */\nint a;")
-    assert plan.exact_files(tmp_path, [series.Patch(patch)]) == {"x.c": b"/* \xe9 */\nint b;"}
+    assert plan.exact_files(tmp_path, [catalog.Patch(patch)]) == {"x.c": b"/* \xe9 */\nint b;"}
     patch.write_bytes(patch.read_bytes().partition(b"\\")[0])
     with pytest.raises(Error, match="malformed at line"):
-        plan.exact_files(tmp_path, [series.Patch(patch)])
+        plan.exact_files(tmp_path, [catalog.Patch(patch)])

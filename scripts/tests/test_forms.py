@@ -8,8 +8,8 @@ from itertools import pairwise
 import pytest
 
 from auditperf.core import data
-from auditperf.source import code, fitting, series, sources
-from auditperf.trees.git import Repository
+from auditperf.series import catalog, code, fitting, sources
+from auditperf.series.git import Repository
 from tiny_kernel import (
     AUDITSC,
     auditperf,
@@ -48,7 +48,7 @@ def added_lines(patch):
 
 def drift(name, older, newer):
     """The lines that only one of two bases' forms adds, by function, file or missing patch."""
-    forms = [{p.subject: p for p in series.load(base, name).patches} for base in (older, newer)]
+    forms = [{p.subject: p for p in catalog.load(base, name).patches} for base in (older, newer)]
     found = {subject: ["only one has it"] for subject in forms[0].keys() ^ forms[1].keys()}
     for subject in forms[0].keys() & forms[1].keys():
         old, new = (added_lines(form[subject]) for form in forms)
@@ -71,8 +71,8 @@ def test_the_forms_differ_only_where_the_bases_need_it():
         for place in allowed[name][base]
     }
     found = {}
-    for name in {name for base in sources.bases() for name in series.names(base)} - {"all"}:
-        for older, newer in pairwise(b for b in sources.bases() if name in series.names(b)):
+    for name in {name for base in sources.bases() for name in catalog.names(base)} - {"all"}:
+        for older, newer in pairwise(b for b in sources.bases() if name in catalog.names(b)):
             found |= {(name, newer, at): lines for at, lines in drift(name, older, newer).items()}
     unexplained = [f"{key}: {line}" for key in sorted({*found} - expected) for line in found[key]]
     assert not unexplained, "\n".join(["not in patches/differences.toml:", *unexplained])
@@ -80,10 +80,10 @@ def test_the_forms_differ_only_where_the_bases_need_it():
 
 
 def test_all_lists_the_whole_of_each_series_that_it_names():
-    for base in (base for base in sources.bases() if "all" in series.names(base)):
-        listed = series.load(base, "all").patches
+    for base in (base for base in sources.bases() if "all" in catalog.names(base)):
+        listed = catalog.load(base, "all").patches
         names = dict.fromkeys(patch.path.parent.name for patch in listed)
-        assert list(listed) == [p for name in names for p in series.load(base, name).patches]
+        assert list(listed) == [p for name in names for p in catalog.load(base, name).patches]
 
 
 FIRST = {FILE: ("line5;", "five;\nint ours1;\nint ours2;\nint ours3;")}
@@ -120,7 +120,7 @@ def amend(work, number, old=None, new=None, *options):
 
 
 def subjects(base, name="s"):
-    return [patch.subject.removeprefix("audit: ") for patch in series.load(base, name).patches]
+    return [patch.subject.removeprefix("audit: ") for patch in catalog.load(base, name).patches]
 
 
 def test_a_change_reaches_the_same_patch_of_each_base_in_its_own_names(work, capsys):
@@ -130,11 +130,11 @@ def test_a_change_reaches_the_same_patch_of_each_base_in_its_own_names(work, cap
         "carried to 5.10: audit: change 1",
         "carried to 6.12: audit: change 1",
     ]
-    first, second = (patch.path.read_text() for patch in series.load("5.10", "s").patches)
+    first, second = (patch.path.read_text() for patch in catalog.load("5.10", "s").patches)
     assert "+int ours2 = AUDIT_DISABLED;" in first
     assert " int old3;" in first
     assert "ours2" not in second
-    assert series.step("6.12", "s").digest == series.step("7.3", "s").digest
+    assert catalog.step("6.12", "s").digest == catalog.step("7.3", "s").digest
 
 
 def test_a_new_subject_renames_the_files_of_each_base_and_of_all(work):
@@ -142,8 +142,8 @@ def test_a_new_subject_renames_the_files_of_each_base_and_of_all(work):
     assert auditperf("save", work.path) == 0
     for base in sources.bases():
         assert subjects(base)[1] == "renamed"
-        assert series.load(base, "all").patches == series.load(base, "s").patches
-        assert series.load(base, "s").patches[1].body == "A better reason."
+        assert catalog.load(base, "all").patches == catalog.load(base, "s").patches
+        assert catalog.load(base, "s").patches[1].body == "A better reason."
         assert not list((data.PATCHES / base / "s").glob("*change-2*"))
     assert (data.PATCHES / "7.3/all/series").read_text().startswith("# Together.\n")
 
@@ -155,7 +155,7 @@ def test_new_and_dropped_patches_are_carried_but_not_one_that_a_base_lacks(work)
     assert auditperf("save", work.path) == 0
     assert subjects("5.10", "all") == ["change 2", "last"]
     assert subjects("6.12", "all") == ["change 2", "change 3", "last"]
-    text = "".join(patch.path.read_text() for patch in series.load("5.10", "s").patches)
+    text = "".join(patch.path.read_text() for patch in catalog.load("5.10", "s").patches)
     assert "ours" not in text
     assert "audit_new" not in text
 
@@ -164,7 +164,7 @@ def test_a_patch_that_only_the_other_base_has_is_kept(work, tmp_path):
     assert auditperf("edit", "--base", "5.10", "--series", "s", tmp_path / "old") == 0
     amend(Repository(tmp_path / "old"), 2, "twenty;", "score;")
     assert auditperf("save", tmp_path / "old") == 0
-    _, second, third = series.load("7.3", "s").patches
+    _, second, third = catalog.load("7.3", "s").patches
     assert "+int score;" in second.path.read_text()
     assert third.files == ["kernel/audit_new.c"]
 

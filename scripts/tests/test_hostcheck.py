@@ -5,7 +5,7 @@ import pytest
 from auditperf import cli
 from auditperf.core import hostcheck
 from auditperf.core.errors import Error
-from auditperf.trees import checking
+from auditperf.kernel import checking
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from auditperf.core import cache, debian, proc
-from auditperf.source import plan, series, sources
+from auditperf.series import catalog, plan, sources
 
 BASE = "7.3"
 TESTS = sorted(Path(__file__).with_name("litmus").glob("*.litmus"))
@@ -81,7 +81,7 @@ def test_the_bad_outcome_needs_a_barrier_removed(test, observe):
 
 @pytest.mark.parametrize("base", sources.bases())
 def test_the_series_has_the_code_that_is_modelled(base):
-    files = plan.patched_files(sources.get(base).path, series.load(base, "index").patches)
+    files = plan.patched_files(sources.get(base).path, catalog.load(base, "index").patches)
     code = b"".join(filter(None, files.values())).decode()
     quoted = [line for test in TESTS for line in lines(test, "Code")]
     assert quoted

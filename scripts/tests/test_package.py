@@ -2,14 +2,13 @@ import subprocess
 
 import pytest
 
-from auditperf.build import kconfig
-from auditperf.source import series, sources
-from auditperf.trees import packaging
+from auditperf.kernel import kconfig, packaging
+from auditperf.series import catalog, sources
 from tiny_kernel import auditperf
 
 
 def test_every_step_has_its_own_version():
-    steps = [series.BASELINE, *series.load("5.10", "tuning").steps, series.Step("My_Fix/1")]
+    steps = [catalog.BASELINE, *catalog.load("5.10", "tuning").steps, catalog.Step("My_Fix/1")]
     assert [packaging.local_version(step).removeprefix("-auditperf-") for step in steps] == [
         *("baseline", "tuning-1", "tuning-2", "tuning-3", "my-fix-1")
     ]

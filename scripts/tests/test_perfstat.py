@@ -16,12 +16,12 @@ import pytest
 
 import debian_perf
 from auditperf import cli
-from auditperf.build import kconfig, kernel
 from auditperf.core import data, proc
 from auditperf.core.errors import Error
-from auditperf.guest import programs, selftest
-from auditperf.guest.qemu import Qemu
-from auditperf.source import series, sources
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import programs, selftest
+from auditperf.kernel.guest.qemu import Qemu
+from auditperf.series import catalog, sources
 from auditperf.study import perf
 
 SKYLAKE = """\
@@ -333,7 +333,7 @@ def test_the_scripts_set_their_own_locale_time_zone_and_umask(tmp_path):
 
 @pytest.mark.guest
 def test_real_perf_in_a_guest_counts_the_timed_runs_only():
-    built = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
+    built = build.build(sources.get("5.10"), catalog.BASELINE, kconfig.BENCH)
     job = selftest.under_perf(["-r", "2", "--", "--iterations", "500", "--runs", "2"])
     outcome = Qemu().cached(built, job)
     result = perf.load(outcome.out / "result")

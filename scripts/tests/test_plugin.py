@@ -11,15 +11,15 @@ from auditperf import cli
 from auditperf.bench import plugin, profile
 from auditperf.bench.engine import UML
 from auditperf.bench.plugin import DEFAULT_CACHES, Counts, Symbols, parse_cache, total
-from auditperf.build import kconfig, kernel
 from auditperf.commands import report
 from auditperf.core import data, proc
 from auditperf.core.errors import Error
-from auditperf.guest import programs, selftest
-from auditperf.guest.job import Job
-from auditperf.guest.qemu import Qemu
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import programs, selftest
+from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.qemu import Qemu
 from auditperf.rulefile import reader
-from auditperf.source import series, sources
+from auditperf.series import catalog, sources
 from auditperf.study import codegen, costs, objects, perf, placement
 from auditperf.verify import builds
 
@@ -47,13 +47,13 @@ KNOWN = {
 }
 
 
-def build(step="baseline", kind=kconfig.BENCH):
-    return kernel.build(sources.get("5.10"), series.step("5.10", step), kind)
+def built_kernel(step="baseline", kind=kconfig.BENCH):
+    return build.build(sources.get("5.10"), catalog.step("5.10", step), kind)
 
 
 @pytest.fixture(scope="module")
 def baseline():
-    return build()
+    return built_kernel()
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +142,7 @@ def test_the_worst_placement_misses_on_every_rule(baseline):
 
 
 def test_a_lookup_locks_and_writes_the_working_directory_that_processes_share():
-    built = builds.build(sources.get("5.10"), series.BASELINE, kconfig.VERIFY)
+    built = builds.build_with_hold(sources.get("5.10"), catalog.BASELINE, kconfig.VERIFY)
     found, _ = profile.measure(built, 37, ["getpid", "stat"], (), sharing=True)
     getpid, stat = ((p.audited.total, p.unaudited.total) for p in found.values())
     assert getpid[0].shared == getpid[1].shared == 0
@@ -152,7 +152,7 @@ def test_a_lookup_locks_and_writes_the_working_directory_that_processes_share():
 
 def test_with_names_a_lookup_takes_no_reference_and_reads_no_xattr():
     def added(step):
-        built = kernel.build(sources.get("7.3"), series.step("7.3", step), kconfig.BENCH)
+        built = build.build(sources.get("7.3"), catalog.step("7.3", step), kconfig.BENCH)
         found = profile.measure(built, 37, ["stat-watched"], ())[0]["stat-watched"]
         return found.audited.functions().keys() - found.unaudited.functions().keys()
 
@@ -191,7 +191,7 @@ def test_the_jumps_on_boundaries_are_where_the_linked_kernel_has_them(baseline):
 
 @pytest.mark.long
 def test_the_index_is_immune_to_the_worst_placement():
-    worst = placement.forced(build("index"), 37, "worst", DEFAULT_CACHES)
+    worst = placement.forced(built_kernel("index"), 37, "worst", DEFAULT_CACHES)
     assert list(worst.landing.rules.values()) == [37]
     assert worst.counts.misses == (0, 0)
 
@@ -200,7 +200,7 @@ def test_the_index_is_immune_to_the_worst_placement():
 def test_boots_differ_and_keep_a_users_rules():
     lines = [f"-a always,exit -F arch=b64 -S mount -F uid={uid}" for uid in range(30)]
     rules = reader.from_text("mine", "\n".join([*lines, "-w /etc/passwd -p wa", "-w /srv/ -p w"]))
-    built = build(kind=kconfig.UML)
+    built = built_kernel(kind=kconfig.UML)
     boots = placement.timed(
         UML, [built], rules, [(placement.CHURN, seed) for seed in range(1, 5)], 1
     )

@@ -18,15 +18,15 @@ from auditperf.bench import plots, store
 from auditperf.bench.engine import Lineup
 from auditperf.bench.result import Result
 from auditperf.bench.suites import calls
-from auditperf.build import kconfig
-from auditperf.build.kernel import Kernel
 from auditperf.commands import report, verify
 from auditperf.commands.report import remake
 from auditperf.core import data
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.source import series
-from auditperf.source.sources import Source
+from auditperf.kernel import kconfig
+from auditperf.kernel.build import Kernel
+from auditperf.series import catalog
+from auditperf.series.sources import Source
 from auditperf.study.analysis import Analysis
 from auditperf.verify.parts import PartResult, Summary
 from tiny_kernel import make_series, make_tree, substitute, write
@@ -44,7 +44,7 @@ def undrawn(monkeypatch):
 
 def test_the_stored_reports_follow_from_their_samples(undrawn, tmp_path, monkeypatch):
     # Whether they are of today's patches is for `make release-check` to say.
-    monkeypatch.setattr(series, "staleness_doubts", lambda _: [])
+    monkeypatch.setattr(catalog, "staleness_doubts", lambda _: [])
 
     def files(top):
         return {path.relative_to(top): path for path in top.rglob("*") if path.is_file()}
@@ -91,7 +91,7 @@ def shipped(tmp_path, monkeypatch):
     (data.PATCHES / "5.10/base.toml").touch()
     source = Source("5.10", "a test", str(make_tree(tmp_path / "linux")))
     write(tmp_path / "kernel", {"config": ""})
-    steps = (series.BASELINE, series.step("5.10", "s"))
+    steps = (catalog.BASELINE, catalog.step("5.10", "s"))
     kernels = [
         Kernel(source, step, kconfig.BENCH, tmp_path / "kernel").describe() for step in steps
     ]
@@ -138,7 +138,7 @@ def test_a_result_is_stale_once_its_code_changes_and_not_its_message(undrawn, sh
 
 def test_a_summary_of_verify_keeps_its_keys_and_has_a_report(tmp_path, monkeypatch):
     found = [PartResult("races", "", None, {"events": 1200}), PartResult("stress", "", "lost", {})]
-    monkeypatch.setattr(verify, "_results", lambda _: ((series.BASELINE, each) for each in found))
+    monkeypatch.setattr(verify, "_results", lambda _: ((catalog.BASELINE, each) for each in found))
     path = tmp_path / "evidence.md"
     assert cli.main(["verify", "--out", str(path)]) == 1
     assert cli.main(["report", str(path)]) == 0

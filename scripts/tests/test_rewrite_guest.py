@@ -7,10 +7,10 @@ import pytest
 
 from auditperf import cli
 from auditperf.bench.load import Load
-from auditperf.build import kconfig, kernel
+from auditperf.kernel import build, kconfig
 from auditperf.rulefile import reader
 from auditperf.rules import narrowing, ranking
-from auditperf.source import series, sources
+from auditperf.series import catalog, sources
 from auditperf.verify import rule_pair
 
 pytestmark = pytest.mark.guest
@@ -50,7 +50,7 @@ def test_a_rewrite_is_cheaper_and_verified(original, tmp_path, capsys):
     assert after < before * 0.8
 
     # The lines, each counted alone, add up to what the whole file is counted to cost.
-    stock = kernel.build(sources.get("5.10"), series.BASELINE, kconfig.BENCH)
+    stock = build.build(sources.get("5.10"), catalog.BASELINE, kconfig.BENCH)
     rules = reader.read(original)
     layout, costs = ranking.inspect(stock, rules), ranking.count_lines(stock, rules, 1000)
     assert ranking.price(Load({"read": 1}), layout, costs[0]).total == pytest.approx(before, 0.05)

@@ -6,8 +6,8 @@ import pytest
 
 from auditperf import rulefile
 from auditperf.core.errors import Error
-from auditperf.guest import loader
-from auditperf.guest.job import Outcome
+from auditperf.kernel.guest import loader
+from auditperf.kernel.guest.job import Outcome
 from auditperf.rulefile import names, reader
 
 WATCH = "-w /etc/passwd -p wa -k identity"

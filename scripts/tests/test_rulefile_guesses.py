@@ -10,13 +10,13 @@ import pytest
 
 from auditperf import cli, rulefile
 from auditperf.bench.engine import ICOUNT
-from auditperf.build import kconfig, kernel
 from auditperf.commands.options import GuestRequest
 from auditperf.core.errors import Error
-from auditperf.guest import audit, loader
-from auditperf.guest.job import Job
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import audit, loader
+from auditperf.kernel.guest.job import Job
 from auditperf.rulefile import host, names, reader
-from auditperf.source import series, sources
+from auditperf.series import catalog, sources
 
 
 @pytest.fixture(autouse=True)
@@ -250,7 +250,7 @@ def test_explain_counts_what_a_wrong_guess_would_change(write, capsys):
 
 @pytest.mark.guest
 def test_a_real_listing_loads_as_the_rules_that_it_came_from(write):
-    stock = kernel.build(sources.get("7.3"), series.BASELINE, kconfig.BENCH)
+    stock = build.build(sources.get("7.3"), catalog.BASELINE, kconfig.BENCH)
 
     def listed(rules):
         outcome = ICOUNT.machine.cached(stock, loader.equip(Job(loader.LOAD), rules))

@@ -9,15 +9,15 @@ from random import Random
 
 import pytest
 
-from auditperf.build import kconfig, kernel
 from auditperf.core import cache, debian, proc
 from auditperf.core.errors import Error
-from auditperf.guest import audit, loader, programs
-from auditperf.guest.job import Job, Outcome
-from auditperf.guest.qemu import Qemu
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import audit, loader, programs
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.qemu import Qemu
 from auditperf.rulefile import host, reader
 from auditperf.rules import narrowing
-from auditperf.source import series, sources
+from auditperf.series import catalog, sources
 
 pytestmark = pytest.mark.guest
 
@@ -62,8 +62,8 @@ def release(request):
 
 
 def boot(release, job):
-    stock = kernel.build(
-        sources.get("5.10"), series.BASELINE, replace(kconfig.BENCH, audit=release)
+    stock = build.build(
+        sources.get("5.10"), catalog.BASELINE, replace(kconfig.BENCH, audit=release)
     )
     return Qemu("tcg").cached(stock, replace(job, timeout=1800))
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from auditperf.build import kconfig, kernel
 from auditperf.core import proc
-from auditperf.guest import programs, selftest
-from auditperf.guest.job import Job
-from auditperf.guest.qemu import Qemu
-from auditperf.source import series, sources
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import programs, selftest
+from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.qemu import Qemu
+from auditperf.series import catalog, sources
 
 CALLS = ("getpid", "read", "stat", "open", "enoent", "openfail")
 pytestmark = pytest.mark.guest
@@ -31,7 +31,7 @@ disk_full_action = ignore
 
 
 def stock(base="5.10"):
-    return kernel.build(sources.get(base), series.BASELINE, kconfig.BENCH)
+    return build.build(sources.get(base), catalog.BASELINE, kconfig.BENCH)
 
 
 def boot(mode, cases):

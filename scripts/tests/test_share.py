@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from auditperf.guest import share
+from auditperf.kernel.guest import share
 from tiny_kernel import write
 
 ROOT, FILE = 0, 1

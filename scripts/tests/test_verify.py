@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from auditperf import cli
-from auditperf.build import kconfig, kernel
 from auditperf.core.errors import Error
-from auditperf.guest.job import Outcome
-from auditperf.guest.machine import Machine
-from auditperf.source import series, sources
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest.job import Outcome
+from auditperf.kernel.guest.machine import Machine
+from auditperf.series import catalog, sources
 from auditperf.verify import builds, cases, compare, races, random_cases, stress, user_rules
 from auditperf.verify import cases as transcripts
 from auditperf.verify.cases import SELFTEST, Case
@@ -114,7 +114,7 @@ def test_a_damaged_boot_is_made_again(damage, tmp_path, monkeypatch):
             return outcome
 
     monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path))
-    monkeypatch.setattr("auditperf.guest.machine.guest_files", lambda *_: {})
+    monkeypatch.setattr("auditperf.kernel.guest.machine.guest_files", lambda *_: {})
     monkeypatch.setattr(cases, "MACHINE", Guest())
     monkeypatch.setattr(cases, "batch_job", lambda kernel, batch: None)
     arguments = SimpleNamespace(id="kernel", profile=kconfig.VERIFY), [Case("one", ())] * 2
@@ -144,14 +144,14 @@ def tree(tmp_path, monkeypatch):
         (tmp_path / name).write_text(f"Subject: {name}\n\n---\n--- a/{name}\n+++ b/{name}\n{hunk}")
     (tmp_path / "series").write_text("a\nb\n")
 
-    def build(source, step, profile):
+    def fake(source, step, profile):
         (tmp_path / step.name.rpartition("/")[2]).mkdir()
-        built = kernel.Kernel(source, step, profile, tmp_path / step.name.rpartition("/")[2])
+        built = build.Kernel(source, step, profile, tmp_path / step.name.rpartition("/")[2])
         built.image.write_text(step.name if profile == "differs" else "the same")
         return built
 
-    monkeypatch.setattr(kernel, "build", build)
-    return source, series.step("5.10", str(tmp_path))
+    monkeypatch.setattr(build, "build", fake)
+    return source, catalog.step("5.10", str(tmp_path))
 
 
 def apply(source, names):
@@ -183,7 +183,7 @@ def test_identical_kernels_are_refused(tree):
     with pytest.raises(Error, match="changes nothing that is compiled"):
         builds.pair(*tree, "same")
     with pytest.raises(Error, match="baseline has no patch"):
-        builds.pair(tree[0], series.BASELINE, "differs")
+        builds.pair(tree[0], catalog.BASELINE, "differs")
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from auditperf import cli
-from auditperf.build import kconfig, kernel
 from auditperf.core import proc
-from auditperf.guest import programs
-from auditperf.source import series, sources
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import programs
+from auditperf.series import catalog, sources
 from auditperf.verify import builds, cases, compare, delivery, random_cases, stress
 from auditperf.verify.cases import Case
 from test_apply_uek import OURS
@@ -23,7 +23,7 @@ NO_GRACE = WRONG.with_name("wrong_in_races") / "no-grace-period"
 
 @pytest.fixture(scope="module")
 def baseline():
-    return builds.build(sources.get("5.10"), series.BASELINE, kconfig.VERIFY)
+    return builds.build_with_hold(sources.get("5.10"), catalog.BASELINE, kconfig.VERIFY)
 
 
 @pytest.mark.parametrize("name", ["tuning", "index", "records"])
@@ -97,8 +97,10 @@ def test_the_faults_of_earlier_series_are_caught(commit, name, part, cause, tmp_
 
 @pytest.mark.parametrize("cpus", [1, 2])
 def test_the_backlog_patch_alone_wakes_those_that_stock_leaves_asleep(baseline, cpus):
-    (patch,) = (p for p in series.load("5.10", "records").patches if "asleep" in p.subject)
-    alone = builds.build(sources.get("5.10"), series.Step("alone", (patch,)), kconfig.VERIFY)
+    (patch,) = (p for p in catalog.load("5.10", "records").patches if "asleep" in p.subject)
+    alone = builds.build_with_hold(
+        sources.get("5.10"), catalog.Step("alone", (patch,)), kconfig.VERIFY
+    )
     assert any(delivery.stalls(baseline, cpus).values())
     assert set(delivery.stalls(alone, cpus).values()) == {0}
 
@@ -205,7 +207,7 @@ def test_the_benchmark_works_as_a_module(hosts):
 @pytest.mark.parametrize("part", ["scenarios", "random"])
 @pytest.mark.parametrize("name", sorted(path.name for path in WRONG.iterdir()))
 def test_a_wrong_change_is_caught(name, part):
-    pair = builds.pair(sources.get("5.10"), series.step("5.10", str(WRONG / name)), kconfig.VERIFY)
+    pair = builds.pair(sources.get("5.10"), catalog.step("5.10", str(WRONG / name)), kconfig.VERIFY)
     if part == "scenarios":
         tally = compare.compare(pair, [[c for c in cases.scenarios() if not cases.is_slow(c)]])
     else:
@@ -224,8 +226,8 @@ def test_a_wrong_change_is_caught(name, part):
     ],
 )
 def test_a_wrong_name_fails_each_scenario_that_is_about_it(name, differing):
-    step = series.step("5.10", str(WRONG / name))
-    wrong = builds.build(sources.get("5.10"), step, kconfig.VERIFY)
+    step = catalog.step("5.10", str(WRONG / name))
+    wrong = builds.build_with_hold(sources.get("5.10"), step, kconfig.VERIFY)
     batch = [case for case in cases.scenarios() if not cases.is_slow(case)]
     seen = zip(batch, cases.run(wrong, batch, keep=True).transcripts, strict=True)
     assert {case.title.split()[0] for case, one in seen if one.failed} == set(differing.split())
@@ -241,8 +243,8 @@ def test_a_wrong_name_fails_each_scenario_that_is_about_it(name, differing):
     ],
 )
 def test_stress_catches_a_wrong_change(name, cause):
-    step = series.step("5.10", str(WRONG.with_name("wrong_under_load") / name))
-    failure = stress.run(kernel.build(sources.get("5.10"), step, kconfig.STRESS), 20).failure
+    step = catalog.step("5.10", str(WRONG.with_name("wrong_under_load") / name))
+    failure = stress.run(build.build(sources.get("5.10"), step, kconfig.STRESS), 20).failure
     assert re.search(cause, failure or "")
     print(failure)
 

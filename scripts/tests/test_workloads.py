@@ -14,12 +14,12 @@ from auditperf.bench.result import CONTROL, NO_CONTEXT, Result
 from auditperf.bench.suites import cold, contention, programs
 from auditperf.bench.suites.rate import from_host
 from auditperf.bench.workload import blank, helper, parse
-from auditperf.build.kernel import Builder
 from auditperf.commands import report
 from auditperf.core.errors import Error
-from auditperf.guest import turns
-from auditperf.guest.job import Job, Outcome
-from auditperf.source import sources
+from auditperf.kernel.build import Builder
+from auditperf.kernel.guest import turns
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.series import sources
 from test_bench import unbuilt
 
 STATE = {"cpu": "$a$ CPU", "pti": True, "pcid": False, "thp": "never", "huge_kb": 0}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from auditperf import cli
-from auditperf.trees import git
+from auditperf.series import git
 
 AUDITSC = "".join(f"int line{number};\n" for number in range(1, 41))
 FILES = {

@@ -19,19 +19,19 @@ from auditperf.bench.result import (
     StepInfo,
     previous,
 )
-from auditperf.build import kconfig
-from auditperf.build.kconfig import Profile
-from auditperf.build.kernel import Builder, Kernel
 from auditperf.core import cache, hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.guest import audit, loader, places, turns
-from auditperf.guest.job import Job, Outcome
-from auditperf.guest.machine import LINE_FD, Machine, Uml
-from auditperf.guest.qemu import Qemu, kvm_works
+from auditperf.kernel import kconfig
+from auditperf.kernel.build import Builder, Kernel
+from auditperf.kernel.guest import audit, loader, places, turns
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.machine import LINE_FD, Machine, Uml
+from auditperf.kernel.guest.qemu import Qemu, kvm_works
+from auditperf.kernel.kconfig import Profile
 from auditperf.rulefile import Line, RuleSet
 from auditperf.rulefile.names import guesses
-from auditperf.source import series
-from auditperf.source.series import Step
+from auditperf.series import catalog
+from auditperf.series.catalog import Step
 
 # Above this many rules, runs get fewer calls so that they stay short.
 _FEW_RULES = 100
@@ -93,14 +93,14 @@ class Lineup:
 
 def choose_lineup(base: str, names: Sequence[str], each_up_to: float = 0) -> Lineup:
     """The baseline and `names`. A series longer than `each_up_to` gives only its last step."""
-    steps = {series.BASELINE.name: series.BASELINE}
+    steps = {catalog.BASELINE.name: catalog.BASELINE}
     notes: list[str] = []
     for name in names:
-        last = series.step(base, name)
+        last = catalog.step(base, name)
         if not last.patches:
             continue
-        parsed = series.StepName.parse(name)
-        one_step, whole = parsed.count is not None, series.load(base, parsed.series)
+        parsed = catalog.StepName.parse(name)
+        one_step, whole = parsed.count is not None, catalog.load(base, parsed.series)
         notes += whole.notes
         for step in [last] if one_step or len(whole.steps) > each_up_to else whole.steps:
             if steps.setdefault(step.name, step) != step:
@@ -223,7 +223,7 @@ class Testbed:
         return built if method.exact else built | {CONTROL: built[BASELINE]}
 
     def has_kvm(self) -> bool:
-        return kvm_works(self.builder.build(series.BASELINE, self.profile))
+        return kvm_works(self.builder.build(catalog.BASELINE, self.profile))
 
     def run(
         self, what: str, method: Method, jobs: Sequence[KernelJob]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from auditperf.bench.result import BASELINE, CONTROL, NO_CONTEXT, ZERO_RULES
 from auditperf.core.document import printable
-from auditperf.source.series import StepName
+from auditperf.series.catalog import StepName
 
 if TYPE_CHECKING:
     import matplotlib.axes

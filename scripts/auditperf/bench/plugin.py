@@ -14,9 +14,9 @@ from operator import add
 from pathlib import Path
 
 from auditperf.core.errors import Error
-from auditperf.guest import programs, qemu
-from auditperf.guest.job import Outcome
-from auditperf.guest.qemu import Qemu
+from auditperf.kernel.guest import programs, qemu
+from auditperf.kernel.guest.job import Outcome
+from auditperf.kernel.guest.qemu import Qemu
 
 MARKED_CALLS = 15
 """How many are made, after a warm-up, to find the typical one."""

@@ -11,11 +11,11 @@ from typing import Literal
 from auditperf.bench import engine
 from auditperf.bench.engine import ICOUNT, Choices, KernelJob, Method, Testbed
 from auditperf.bench.result import BASELINE, Result, Sample, count_case
-from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
-from auditperf.guest import loader, places, selftest
-from auditperf.guest.job import Job, Outcome
-from auditperf.guest.machine import Machine
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import loader, places, selftest
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.machine import Machine
 from auditperf.rulefile import Line, RuleSet
 from auditperf.rulefile.reader import list_of
 

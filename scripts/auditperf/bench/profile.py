@@ -13,12 +13,12 @@ from auditperf.bench import engine, plugin
 from auditperf.bench.engine import ICOUNT, KernelJob
 from auditperf.bench.plugin import MARKED_CALLS, Counts, Geometry, Symbols, Window, total
 from auditperf.bench.probes import TIMEOUT
-from auditperf.build.kernel import Kernel
 from auditperf.core import proc
 from auditperf.core.errors import Error
-from auditperf.guest import loader, places, programs, selftest
-from auditperf.guest.job import Job, Outcome
-from auditperf.guest.machine import Machine
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import loader, places, programs, selftest
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.machine import Machine
 from auditperf.rulefile.reader import RuleSet
 
 Place = Literal["usual", "watched", "tmpfs", "fuse"]

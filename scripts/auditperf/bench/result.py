@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from auditperf.core.decoding import Number, only, require, require_keys
-from auditperf.source.series import StepName
+from auditperf.series.catalog import StepName
 
 FORMAT = 1
 """Of what the shell scripts and guest programs write."""

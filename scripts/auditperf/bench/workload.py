@@ -26,9 +26,9 @@ from auditperf.bench.result import (
 from auditperf.core import data, decoding, proc
 from auditperf.core.decoding import Positive, require
 from auditperf.core.errors import Error
-from auditperf.guest import loader, programs, selftest
-from auditperf.guest.job import Job, Outcome
-from auditperf.guest.machine import Uml
+from auditperf.kernel.guest import loader, programs, selftest
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.machine import Uml
 
 DIRECTORY = data.PACKAGE / "workloads"
 _ENVIRONMENT_ONLY = ("--working-set", "0", "--steps", "0", "--budget", "1", "--runs", "1")

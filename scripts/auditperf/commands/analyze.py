@@ -11,11 +11,11 @@ from pathlib import Path
 
 from auditperf.bench import engine, profile, store
 from auditperf.bench.profile import PLAIN
-from auditperf.build import kconfig
 from auditperf.commands import options, report
 from auditperf.commands.options import many, option
 from auditperf.core import hostcheck
-from auditperf.guest import audit
+from auditperf.kernel import kconfig
+from auditperf.kernel.guest import audit
 from auditperf.study import analysis
 from auditperf.study.analysis import Analysis
 

@@ -10,9 +10,9 @@ from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.source import additions, plan, sources
-from auditperf.source.plan import Plan, Status
-from auditperf.trees import applying, compiling, git, writing
+from auditperf.kernel import compiling
+from auditperf.series import additions, applying, git, plan, sources, writing
+from auditperf.series.plan import PatchPlan, Status
 
 
 class Request(options.Request):
@@ -57,7 +57,7 @@ def run(request: Request) -> int:
 
 def _apply(request: Request, tree: Path, version: str) -> None:
     applying.require_finished(tree)
-    planned = Plan("", "the kselftests or the module", ())
+    planned = PatchPlan("", "the kselftests or the module", ())
     if request.series:
         planned = plan.best(tree, request.series, request.base, request.fuzz)
         form = "" if Path(request.series).is_dir() else f" for {planned.base}"

@@ -10,12 +10,12 @@ from auditperf.bench.engine import METHODS, Choices, Testbed
 from auditperf.bench.profile import CALLS
 from auditperf.bench.result import STUDY_RULES
 from auditperf.bench.suites import Suite, rulesets, steps
-from auditperf.build import kconfig
 from auditperf.commands import options
 from auditperf.commands.options import many, option
 from auditperf.core.errors import Error
+from auditperf.kernel import kconfig
 from auditperf.rulefile.reader import MAX_RULES
-from auditperf.source import series
+from auditperf.series import catalog
 
 # Where the rules land moves a boot by about 3%, and the control has to come within 1.5%.
 _BOOTS = 60
@@ -70,7 +70,7 @@ class Request(options.GuestRequest):
     def lineup(self, suite: Suite) -> engine.Lineup:
         usual = ["tuning", "index"]
         if suite.with_peers:
-            usual += (name for name in series.names(self.base) if name.startswith("peer-"))
+            usual += (name for name in catalog.names(self.base) if name.startswith("peer-"))
         each_up_to = math.inf if self.each else suite.each_up_to
         return engine.choose_lineup(self.base, self.series or usual, each_up_to)
 

@@ -1,8 +1,8 @@
 """Build one step, and print the directory that holds its image."""
 
-from auditperf.build import kconfig
 from auditperf.commands.options import BuildRequest, option, profile_option, step_option
-from auditperf.source import series
+from auditperf.kernel import kconfig
+from auditperf.series import catalog
 
 
 class Request(BuildRequest):
@@ -12,7 +12,7 @@ class Request(BuildRequest):
 
 
 def run(request: Request) -> int:
-    step = series.step(request.base, request.step)
+    step = catalog.step(request.base, request.step)
     builder = request.builder(refresh=request.refresh)
     print(builder.build(step, kconfig.PROFILES[request.profile]).path)
     return 0

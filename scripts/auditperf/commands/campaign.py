@@ -11,9 +11,9 @@ from auditperf.commands import options, report
 from auditperf.commands.options import option
 from auditperf.core import ui
 from auditperf.core.errors import Error
-from auditperf.source import series, sources
+from auditperf.kernel import packaging
+from auditperf.series import catalog, sources
 from auditperf.study import campaign
-from auditperf.trees import packaging
 
 
 def _kernel(text: str) -> tuple[str, str]:
@@ -64,12 +64,12 @@ class Request(_Prepare, _Report):
 
 def _packaged(request: Request) -> list[tuple[str, str]]:
     steps = [
-        step for name in request.series or () for step in series.load(request.base, name).steps
+        step for name in request.series or () for step in catalog.load(request.base, name).steps
     ]
-    steps += [series.step(request.base, name) for name in request.step or ()]
+    steps += [catalog.step(request.base, name) for name in request.step or ()]
     return [
         (step.name, f"*{packaging.local_version(step)}")
-        for step in dict.fromkeys([series.BASELINE, *steps])
+        for step in dict.fromkeys([catalog.BASELINE, *steps])
     ]
 
 

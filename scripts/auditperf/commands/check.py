@@ -9,9 +9,9 @@ from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import hostcheck
 from auditperf.core.errors import Error
-from auditperf.source import series
-from auditperf.trees import checking
-from auditperf.trees.checking import Finding
+from auditperf.kernel import checking
+from auditperf.kernel.checking import Finding
+from auditperf.series import catalog
 
 
 class Request(options.SourceRequest):
@@ -28,7 +28,7 @@ class Request(options.SourceRequest):
 
 
 def _findings(request: Request) -> Iterator[Finding]:
-    chosen = series.load(request.base, request.series)
+    chosen = catalog.load(request.base, request.series)
     source = request.kernel_source()
     sparse = None if request.no_sparse else request.sparse
     needs, has_clang = ["git"], False

@@ -8,8 +8,7 @@ from pathlib import Path
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import hostcheck, ui
-from auditperf.source import series
-from auditperf.trees import editing
+from auditperf.series import catalog, editing
 
 
 class Request(options.SourceRequest):
@@ -22,7 +21,7 @@ class Request(options.SourceRequest):
 
 def run(request: Request) -> int:
     hostcheck.require("git")
-    chosen = (editing.new_series if request.new else series.load)(request.base, request.series)
+    chosen = (editing.new_series if request.new else catalog.load)(request.base, request.series)
     source, tree = request.kernel_source(), request.directory.resolve()
     if not editing.edit(source, chosen, tree, sparse=request.sparse, port=request.port):
         ui.say(f"in {tree}: merge and delete the .rej files, `git add -A`, `git am --continue`")

@@ -17,7 +17,7 @@ from auditperf.commands import options
 from auditperf.core import decoding
 from auditperf.core.errors import Error
 from auditperf.rules import audit_log, estimate
-from auditperf.source import sources
+from auditperf.series import sources
 
 
 def _amount(text: str) -> float:

@@ -11,11 +11,11 @@ from pathlib import Path
 from auditperf.bench import engine, load, store, suites
 from auditperf.bench.engine import Testbed
 from auditperf.bench.suites import rulesets
-from auditperf.build import kconfig
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import cache, document
 from auditperf.core.errors import Error
+from auditperf.kernel import kconfig
 from auditperf.rules import audit_log, estimate, explain, narrowing, ranking, rewrite
 
 

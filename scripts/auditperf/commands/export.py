@@ -5,13 +5,14 @@ It sends nothing and signs nothing.
 
 from pathlib import Path
 
+from auditperf.bench import figures
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import data, hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.source import additions, plan, series, sources
-from auditperf.source.series import Patch
-from auditperf.trees import checking, exporting, figures, git, writing
+from auditperf.kernel import checking
+from auditperf.series import additions, catalog, exporting, git, plan, sources, writing
+from auditperf.series.catalog import Patch
 
 
 class Request(options.Request):
@@ -62,7 +63,7 @@ def run(request: Request) -> int:
         selftests=[] if request.no_selftests else selftests,
         benchmark=request.module,
     )
-    step = series.step(planned.base, request.series, optional=request.optional)
+    step = catalog.step(planned.base, request.series, optional=request.optional)
     measured = figures.paragraphs(request.results or data.RESULTS, planned.base, step)
     into = request.directory.resolve()
     cover, *patches = exporting.export(

@@ -12,13 +12,13 @@ from typing import Any, Self, dataclass_transform
 from auditperf.bench import plugin
 from auditperf.bench.profile import PLAIN
 from auditperf.bench.result import STUDY_RULES
-from auditperf.build.kernel import Builder
 from auditperf.core import cache, hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.guest import audit
+from auditperf.kernel.build import Builder
+from auditperf.kernel.guest import audit
 from auditperf.rulefile import RuleSet, host, names, reader, silence
-from auditperf.source import plan, sources
-from auditperf.source.sources import Source
+from auditperf.series import plan, sources
+from auditperf.series.sources import Source
 
 UNSET_UID = 2**32 - 1
 MEASURED_PROFILES = ("bench", "production")

@@ -5,13 +5,12 @@ Each has its own version, such as 5.10.223-auditperf-tuning-2. Nothing is instal
 
 from pathlib import Path
 
-from auditperf.build import kconfig, kernel
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import cache
 from auditperf.core.errors import Error
-from auditperf.source import series
-from auditperf.trees import packaging
+from auditperf.kernel import build, kconfig, packaging
+from auditperf.series import catalog
 
 
 class Request(options.BuildRequest):
@@ -32,9 +31,9 @@ class Request(options.BuildRequest):
 
 def run(request: Request) -> int:
     if request.series:
-        steps = [series.BASELINE, *series.load(request.base, request.series).steps]
+        steps = [catalog.BASELINE, *catalog.load(request.base, request.series).steps]
     elif request.step:
-        steps = [series.step(request.base, name) for name in request.step]
+        steps = [catalog.step(request.base, name) for name in request.step]
     else:
         raise Error("give --series or --step")
     if len({packaging.local_version(step) for step in steps}) != len(steps):
@@ -43,7 +42,7 @@ def run(request: Request) -> int:
         raise Error("a real machine needs its own drivers: give --config /boot/config-$(uname -r)")
     builder = request.builder(*request.format)
     for step in steps:  # meet a conflict now, not after the baseline's build
-        kernel.overlay(builder.source, step)
+        build.overlay(builder.source, step)
     if request.profile:
         profile = builder.profile(kconfig.PROFILES[request.profile])
     else:
@@ -52,7 +51,7 @@ def run(request: Request) -> int:
     request.output.mkdir(parents=True, exist_ok=True)
     for step in steps:
         for kind in dict.fromkeys(request.format):
-            built = packaging.build(builder.source, step, profile, kind)
+            built = packaging.build_package(builder.source, step, profile, kind)
             for path in built.files:
                 cache.write(request.output / path.name, path.read_bytes())
                 print(f"{built.release}  {request.output / path.name}", flush=True)

@@ -13,14 +13,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from auditperf.build import kconfig
 from auditperf.commands import options
 from auditperf.commands.options import many, option
 from auditperf.core import data
 from auditperf.core.errors import Error
-from auditperf.guest import selftest
-from auditperf.guest.qemu import Qemu, kvm_works
-from auditperf.source import series
+from auditperf.kernel import kconfig
+from auditperf.kernel.guest import selftest
+from auditperf.kernel.guest.qemu import Qemu, kvm_works
+from auditperf.series import catalog
 from auditperf.study import perf
 
 
@@ -41,7 +41,7 @@ class Request(options.SelftestRequest, options.BuildRequest):
 
 
 def _in_guest(request: Request, arguments: list[str], result: Path) -> None:
-    step = series.step(request.base, str(request.guest))
+    step = catalog.step(request.base, str(request.guest))
     built = request.builder().build(step, kconfig.BENCH)
     machine = Qemu("kvm" if kvm_works(built) else "icount")
     if machine.mode == "icount" and not request.iterations:

@@ -10,14 +10,14 @@ from pathlib import Path
 from auditperf.bench import profile
 from auditperf.bench.plugin import MARKED_CALLS, Counts, Geometry
 from auditperf.bench.profile import CALLS
-from auditperf.build import kconfig
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import data
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.guest import loader
-from auditperf.source import series
+from auditperf.kernel import kconfig
+from auditperf.kernel.guest import loader
+from auditperf.series import catalog
 from auditperf.study import perf
 
 _RECORDER = data.PERF_STAT / "perf-record.sh"
@@ -89,7 +89,7 @@ def run(request: Request) -> int:
     if needing and request.profile == "bench":
         raise Error(f"--syscall {needing[0]} needs --profile production")
     rules, caches = request.rules_or_count(request.loginuid), request.caches()
-    step = series.step(request.base, request.step)
+    step = catalog.step(request.base, request.step)
     kind = kconfig.PROFILES[request.profile or ("production" if needing else "bench")]
     built = request.builder().build(step, kind)
     found, outcome = profile.measure(

@@ -12,7 +12,7 @@ from auditperf.commands.options import option
 from auditperf.core import decoding, document, ui
 from auditperf.core.document import Document, Section, Table
 from auditperf.core.errors import Error
-from auditperf.source import series
+from auditperf.series import catalog
 from auditperf.study import analysis, campaign, perf
 from auditperf.study.analysis import Analysis
 from auditperf.verify.parts import Summary
@@ -74,10 +74,10 @@ def _doubts(stored: Stored) -> list[str]:
     """Only of kernels that auditperf built. A bench host boots whatever was installed on it."""
     if isinstance(stored, Analysis):
         # Some of its parts only compile a step, and so list no kernel.
-        return series.staleness_doubts(
+        return catalog.staleness_doubts(
             {"base": stored.base, "step": s.name, "patches": s.patches} for s in stored.steps
         )
-    return series.staleness_doubts(stored.kernels if isinstance(stored, Result | Summary) else [])
+    return catalog.staleness_doubts(stored.kernels if isinstance(stored, Result | Summary) else [])
 
 
 def _side_by_side(runs: Sequence[perf.StatRun], name: str = "report") -> Document:

@@ -10,14 +10,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from auditperf.build import kconfig
 from auditperf.commands import options
 from auditperf.commands.options import option, positive
 from auditperf.core.errors import Error
-from auditperf.guest import loader, session
-from auditperf.guest.qemu import Qemu
-from auditperf.source import series
-from auditperf.trees import writing
+from auditperf.kernel import kconfig
+from auditperf.kernel.guest import loader, session
+from auditperf.kernel.guest.qemu import Qemu
+from auditperf.series import catalog, writing
 
 
 class Request(options.GuestRequest):
@@ -49,7 +48,7 @@ def run(request: Request) -> int:
         raise Error(f"--login needs a uid from 0 to {options.UNSET_UID - 1}")
     if request.out:
         writing.require_new(request.out)
-    step = series.step(request.base, request.step)
+    step = catalog.step(request.base, request.step)
     rules = request.read_rules(request.rules) if request.rules else None
     wanted = session.command_for(request.command, request.dir)
     if wanted.interactive and not sys.stdin.isatty():

@@ -9,8 +9,7 @@ from pathlib import Path
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import hostcheck
-from auditperf.source import sources
-from auditperf.trees import editing
+from auditperf.series import editing, sources
 
 
 class Request(options.Request):

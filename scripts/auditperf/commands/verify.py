@@ -14,8 +14,8 @@ from pathlib import Path
 from auditperf.bench import store
 from auditperf.commands.options import GuestRequest, existing_file, option, positive
 from auditperf.core.errors import Error
-from auditperf.source import series
-from auditperf.source.series import Step
+from auditperf.series import catalog
+from auditperf.series.catalog import Step
 from auditperf.verify import cases, rule_pair
 from auditperf.verify.parts import PARTS, USUAL_PARTS, PartResult, Summary, Verification
 
@@ -59,10 +59,10 @@ class Request(GuestRequest):
 
 
 def _steps(request: Request) -> list[Step]:
-    last = series.step(request.base, request.series)
+    last = catalog.step(request.base, request.series)
     if not (request.each and last.patches):
         return [last]
-    name = last.name.rpartition("/")[0]
+    name = catalog.StepName.parse(last.name).series
     return [Step(f"{name}/{n}", last.patches[:n]) for n in range(1, len(last.patches) + 1)]
 
 
@@ -100,7 +100,7 @@ def _results(request: Request) -> Iterator[tuple[Step, PartResult]]:
     ]:
         raise Error(f"--against compares two rule files on one kernel, with no --{other[0]}")
     pair = [request.read_rules(path) for path in (request.rules, request.against)]
-    return ((series.BASELINE, found) for found in rule_pair.compare(request.builder(), *pair))
+    return ((catalog.BASELINE, found) for found in rule_pair.compare(request.builder(), *pair))
 
 
 def run(request: Request) -> int:

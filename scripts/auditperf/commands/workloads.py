@@ -9,10 +9,10 @@ from auditperf.bench import engine, suites
 from auditperf.bench.engine import KVM, Choices, Testbed
 from auditperf.bench.result import WORK_SUFFIX
 from auditperf.bench.suites import programs, rate
-from auditperf.build import kconfig
 from auditperf.commands import options, report
 from auditperf.commands.options import many, option
 from auditperf.core.errors import Error
+from auditperf.kernel import kconfig
 
 # Each of the others builds a kind of kernel of its own, or needs more of the host.
 _USUAL_SUITES = ("programs", "rate", "cold")

@@ -1,4 +1,4 @@
-"""Rule files as people keep them. guest.loader loads one."""
+"""Rule files as people keep them. kernel.guest.loader loads one."""
 
 from auditperf.rulefile.reader import Line, Remark, RuleSet, from_text, read
 

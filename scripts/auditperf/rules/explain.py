@@ -8,14 +8,14 @@ from auditperf.bench.engine import Testbed
 from auditperf.bench.profile import PLAIN
 from auditperf.bench.result import BASELINE, Result
 from auditperf.bench.suites import calls, rulesets
-from auditperf.build import kconfig
 from auditperf.core.document import Table
+from auditperf.kernel import kconfig
 from auditperf.rulefile import RuleSet, in_kernel, names, reader
 from auditperf.rulefile.in_kernel import TRIMMED, LoadedRules
 from auditperf.rulefile.reader import places
 from auditperf.rules import ranking
 from auditperf.rules.ranking import CountedRules
-from auditperf.source import series
+from auditperf.series import catalog
 
 SPARE_FUSE = "-a never,filesystem -F fstype=0x65735546"
 
@@ -29,10 +29,10 @@ class RuleCounter:
 
     @property
     def stock(self) -> Testbed:
-        return replace(self.testbed, lineup=engine.Lineup([series.BASELINE]))
+        return replace(self.testbed, lineup=engine.Lineup([catalog.BASELINE]))
 
     def each_line(self, rules: RuleSet, syscalls: Sequence[str] = ()) -> CountedRules:
-        kernel = self.testbed.builder.build(series.BASELINE, self.testbed.profile)
+        kernel = self.testbed.builder.build(catalog.BASELINE, self.testbed.profile)
         loaded = ranking.inspect(kernel, rules, syscalls)
         return CountedRules(rules, loaded, ranking.count_lines(kernel, rules, self.loginuid))
 

@@ -8,11 +8,11 @@ from auditperf.bench import engine, prices, probes
 from auditperf.bench.engine import ICOUNT, KernelJob
 from auditperf.bench.load import Load
 from auditperf.bench.result import BASELINE, Result
-from auditperf.build.kernel import Kernel
 from auditperf.core.document import Table, percent
-from auditperf.guest import loader
-from auditperf.guest.job import Job
-from auditperf.guest.places import OUTSIDE
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import loader
+from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.places import OUTSIDE
 from auditperf.rulefile import RuleSet, in_kernel
 from auditperf.rulefile.in_kernel import LoadedRules, Rule
 from auditperf.rulefile.reader import Line, places

@@ -8,10 +8,10 @@ from auditperf.bench import comparison, prices
 from auditperf.bench.load import Load
 from auditperf.bench.result import BASELINE, Result
 from auditperf.bench.suites import rulesets
-from auditperf.build.kernel import Builder
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.guest import audit
+from auditperf.kernel.build import Builder
+from auditperf.kernel.guest import audit
 from auditperf.rulefile.in_kernel import Rule, bits
 from auditperf.rulefile.reader import places
 from auditperf.rules import narrowing, ranking

@@ -10,16 +10,16 @@ from typing import ClassVar
 from auditperf.bench import engine, profile, published
 from auditperf.bench.plugin import Geometry, Symbols
 from auditperf.bench.result import KINDS, Host, StepInfo
-from auditperf.build import kconfig, kernel
-from auditperf.build.kconfig import Profile
-from auditperf.build.kernel import Builder, Kernel
 from auditperf.core import cache, document
 from auditperf.core.decoding import require, require_keys
 from auditperf.core.document import Document, Listing, Section, Table
 from auditperf.core.errors import Error
-from auditperf.guest.qemu import kvm_works
-from auditperf.source import plan
-from auditperf.source.series import BASELINE, Step, StepName
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.build import Builder, Kernel
+from auditperf.kernel.guest.qemu import kvm_works
+from auditperf.kernel.kconfig import Profile
+from auditperf.series import plan
+from auditperf.series.catalog import BASELINE, Step, StepName
 from auditperf.study import codegen, costs, layout, objects, placement, skew
 from auditperf.study.costs import Cost
 from auditperf.study.placement import CHURN, FORCED, Boot, Forced
@@ -123,7 +123,7 @@ def inputs(builder: Builder, steps: Sequence[Step], rules: profile.Rules, kind: 
     """What two runs must share if their parts are to stand in one report."""
     digest = cache.digest(
         builder.source.id,
-        kernel.compiler_version(builder.compiler),
+        build.compiler_version(builder.compiler),
         builder.config.read_bytes() if builder.config else "",
         str(rules) if isinstance(rules, int) else rules.digest,
         *(step.name for step in steps),
@@ -173,7 +173,7 @@ class Collector:
 
     def add_code(self, compilers: Sequence[str]) -> None:
         for compiler in compilers:
-            version = kernel.compiler_version(compiler)
+            version = build.compiler_version(compiler)
             for step in self.steps:
                 listings = [objects.disassemble(path) for path in self._objects(step, compiler)]
                 code = codegen.examine(listings)

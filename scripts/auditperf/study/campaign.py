@@ -20,7 +20,7 @@ from auditperf.bench.result import FORMAT
 from auditperf.core import data, ui
 from auditperf.core.document import Document, Plot, Section, Table, printable
 from auditperf.core.errors import Error
-from auditperf.guest import programs, selftest
+from auditperf.kernel.guest import programs, selftest
 from auditperf.study import perf
 
 RETRIES = 2

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from auditperf.bench import engine, plots, profile, published
 from auditperf.bench.plugin import MARKED_CALLS, Counts, Geometry
-from auditperf.build.kernel import Kernel
 from auditperf.core.document import Block, Plot, Table
-from auditperf.guest import loader, places, selftest
-from auditperf.guest.machine import Machine
-from auditperf.source.series import StepName
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import loader, places, selftest
+from auditperf.kernel.guest.machine import Machine
+from auditperf.series.catalog import StepName
 from auditperf.study import perf
 
 

@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf.build import kconfig, kernel
-from auditperf.build.kconfig import Profile
 from auditperf.core import cache, proc, ui
 from auditperf.core.errors import Error
-from auditperf.source.series import Step
-from auditperf.source.sources import Source
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.kconfig import Profile
+from auditperf.series.catalog import Step
+from auditperf.series.sources import Source
 
 _MAIN = "kernel/auditsc.c"
 _OPTIONAL = ("kernel/audit_index.c",)
 
-_overlay = memoize(kernel.overlay)
+_overlay = memoize(build.overlay)
 
 
-def _flags(space: kernel.Workspace, key: str) -> list[str]:
+def _flags(space: build.Workspace, key: str) -> list[str]:
     """The compiler and its options, from kbuild's record of one real run."""
 
     def fill(kept: Path) -> None:
@@ -47,7 +47,7 @@ def compile_step(source: Source, step: Step, profile: Profile, *, debug: bool) -
         source.id,
         kconfig.merge(profile.start(), profile.wanted()),
         profile.compiler,
-        kernel.compiler_version(profile.compiler),
+        build.compiler_version(profile.compiler),
         *re.findall(rb"(?im)^.*flags.*$", makefiles),
     )
 
@@ -56,7 +56,7 @@ def compile_step(source: Source, step: Step, profile: Profile, *, debug: bool) -
 
         def fill(kept: Path) -> None:
             what = f"compiling {name} of {source.base} {step.name} with {profile.compiler}"
-            with kernel.workspace(source, step, profile) as space, ui.progress(what):
+            with build.workspace(source, step, profile) as space, ui.progress(what):
                 command: proc.Command = [
                     *_flags(space, setting),
                     "-g" if debug else "-g0",

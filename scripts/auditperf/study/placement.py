@@ -11,10 +11,10 @@ from auditperf.bench import engine, plugin, profile
 from auditperf.bench.engine import ICOUNT, KernelJob, Method
 from auditperf.bench.plugin import Counts, Geometry
 from auditperf.bench.profile import CALLS
-from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
-from auditperf.guest import selftest
-from auditperf.guest.job import Job, Outcome
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import selftest
+from auditperf.kernel.guest.job import Job, Outcome
 
 CHURN = "churn"
 FORCED = ("best", "worst")

@@ -4,14 +4,14 @@ import difflib
 from dataclasses import replace
 from pathlib import Path
 
-from auditperf.build import kernel
-from auditperf.build.kconfig import Profile
-from auditperf.build.kernel import Kernel
 from auditperf.core import cache, ui
 from auditperf.core.errors import Error
-from auditperf.source import series
-from auditperf.source.series import Patch, Step
-from auditperf.source.sources import Source
+from auditperf.kernel import build
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.kconfig import Profile
+from auditperf.series import catalog
+from auditperf.series.catalog import Patch, Step
+from auditperf.series.sources import Source
 from auditperf.verify.compare import Pair
 
 # kbuild prefers this file to the Makefile, so the hold changes no line of any tree.
@@ -38,8 +38,8 @@ def _hold() -> Patch:
     return Patch(path)
 
 
-def build(source: Source, step: Step, profile: Profile) -> Kernel:
-    built = kernel.build(source, replace(step, patches=(*step.patches, _hold())), profile)
+def build_with_hold(source: Source, step: Step, profile: Profile) -> Kernel:
+    built = build.build(source, replace(step, patches=(*step.patches, _hold())), profile)
     return replace(built, step=step)
 
 
@@ -48,7 +48,7 @@ def already_there(source: Source, step: Step) -> list[int]:
 
     def changes(count: int) -> dict[str, bytes | None] | None:
         try:
-            files = kernel.overlay(source, replace(step, patches=step.patches[:count]))
+            files = build.overlay(source, replace(step, patches=step.patches[:count]))
         except Error:
             if count == len(step.patches):
                 raise
@@ -81,7 +81,7 @@ def pair(source: Source, step: Step, profile: Profile) -> Pair:
             f"the tree already has patch {', '.join(map(str, present))} of {step.name}. "
             "Both kernels will have that, so only the rest is verified"
         )
-    base, patched = (build(source, each, profile) for each in (series.BASELINE, step))
+    base, patched = (build_with_hold(source, each, profile) for each in (catalog.BASELINE, step))
     if cache.sha256(base.image) == cache.sha256(patched.image):
         raise Error(f"{step.name} changes nothing that is compiled, {refusal}")
     return Pair(base, patched)

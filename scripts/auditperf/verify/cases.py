@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf.build.kernel import Kernel
 from auditperf.core import data, proc
 from auditperf.core.errors import Error
-from auditperf.guest import places, programs, selftest
-from auditperf.guest.job import Job, Outcome
-from auditperf.guest.qemu import Qemu
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import places, programs, selftest
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.qemu import Qemu
 
 SELFTEST = data.SELFTESTS / "audit_records"
 

@@ -9,9 +9,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar
 
-from auditperf.build.kernel import Kernel
 from auditperf.core import cache, ui
 from auditperf.core.errors import Error
+from auditperf.kernel.build import Kernel
 from auditperf.verify import cases, random_cases
 from auditperf.verify.cases import Case, Transcript, is_rule
 

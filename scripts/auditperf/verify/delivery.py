@@ -8,11 +8,11 @@ from itertools import zip_longest
 from pathlib import Path
 
 from auditperf.bench import workload
-from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
-from auditperf.guest import selftest
-from auditperf.guest.job import Job
-from auditperf.guest.qemu import Qemu
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import selftest
+from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.qemu import Qemu
 from auditperf.verify import cases
 from auditperf.verify.compare import Pair
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from auditperf.build import kconfig
-from auditperf.build.kernel import Builder, Kernel
 from auditperf.core import ui
 from auditperf.core.decoding import require_keys
 from auditperf.core.document import Table
+from auditperf.kernel import kconfig
+from auditperf.kernel.build import Builder, Kernel
 from auditperf.rulefile import RuleSet
-from auditperf.source import series
-from auditperf.source.series import Step
+from auditperf.series import catalog
+from auditperf.series.catalog import Step
 from auditperf.verify import (
     builds,
     cases,
@@ -184,7 +184,7 @@ class Verification:
         built, outcome = attempt(step)
         failure, counts = outcome.failure, outcome.counts
         if failure and step.patches:
-            stock = attempt(series.BASELINE)[1].failure
+            stock = attempt(catalog.BASELINE)[1].failure
             failure += f"\nThe unpatched kernel {f'fails too: {stock}' if stock else 'passes.'}"
         activity = ", ".join(
             f"{counts.get(name, 0):,} {name.replace('_', ' ')}" for name in stress.ACTIVITIES

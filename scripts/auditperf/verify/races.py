@@ -6,10 +6,10 @@ from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
-from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
-from auditperf.guest import selftest
-from auditperf.guest.job import Job
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import selftest
+from auditperf.kernel.guest.job import Job
 from auditperf.verify import cases
 from auditperf.verify.compare import Pair
 

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from auditperf.build import kconfig
-from auditperf.build.kernel import Builder, Kernel
 from auditperf.core import ui
 from auditperf.core.errors import Error
-from auditperf.guest import loader
+from auditperf.kernel import kconfig
+from auditperf.kernel.build import Builder, Kernel
+from auditperf.kernel.guest import loader
 from auditperf.rulefile import RuleSet
 from auditperf.rulefile.in_kernel import ARCHES, NUMBERS, PERMS, LoadedRules, Masks, bits
-from auditperf.source import series
+from auditperf.series import catalog
 from auditperf.verify import builds, cases, random_calls, rule_tables, user_rules
 from auditperf.verify.cases import Case, Transcript
 from auditperf.verify.compare import Tally
@@ -166,7 +166,9 @@ def _tables(pair: list[RuleSet], layouts: list[LoadedRules], perms: Masks) -> li
 def compare(builder: Builder, rules: RuleSet, against: RuleSet) -> Iterator[PartResult]:
     if retyped := [*rules.retyped, *against.retyped]:
         raise Error(f"a host does not load the text that would be compared; mend {retyped[0]}")
-    kernel = builds.build(builder.source, series.BASELINE, builder.profile(kconfig.VERIFY))
+    kernel = builds.build_with_hold(
+        builder.source, catalog.BASELINE, builder.profile(kconfig.VERIFY)
+    )
     pair = [_on_one_host(rules, against), _on_one_host(against, rules)]
     loaded = [_load(kernel, each) for each in pair]
     layouts = [layout for layout, _ in loaded]

@@ -4,10 +4,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from auditperf.build.kernel import Kernel
 from auditperf.core.errors import Error
-from auditperf.guest import selftest
-from auditperf.guest.job import Job
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import selftest
+from auditperf.kernel.guest.job import Job
 from auditperf.verify import cases
 
 CPUS = 2

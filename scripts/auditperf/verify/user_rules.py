@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from random import Random
 
-from auditperf.build.kernel import Kernel
 from auditperf.core import ui
 from auditperf.core.errors import Error
-from auditperf.guest import loader, selftest
-from auditperf.guest.job import Job
+from auditperf.kernel.build import Kernel
+from auditperf.kernel.guest import loader, selftest
+from auditperf.kernel.guest.job import Job
 from auditperf.rulefile import RuleSet
 from auditperf.verify import cases, random_calls
 from auditperf.verify.cases import Case

@@ -10,11 +10,11 @@ from auditperf.bench.engine import ICOUNT, Choices, Testbed
 from auditperf.bench.profile import CALLS
 from auditperf.bench.result import BASELINE, Result, Sample
 from auditperf.bench.suites import ONE, SEVERAL, Suite, rulesets, sample_figures
-from auditperf.build import kconfig
 from auditperf.core.decoding import only
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.guest import audit, qemu
+from auditperf.kernel import kconfig
+from auditperf.kernel.guest import audit, qemu
 
 _SIDES = {
     "locked": "Locked instructions that audit adds",

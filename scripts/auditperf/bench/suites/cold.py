@@ -13,7 +13,7 @@ from auditperf.bench.result import BASELINE, NO_CONTEXT, Result, Sample
 from auditperf.bench.suites import Suite, rate
 from auditperf.core.decoding import only, require
 from auditperf.core.document import Table, printable
-from auditperf.guest.job import Job, Outcome
+from auditperf.kernel.guest.job import Job, Outcome
 
 WORKING_SETS_KB = (0, 16, 64, 256, 1024, 4096, 16_384, 102_400)
 MODELLED_KB = (0, 1024, 102_400)

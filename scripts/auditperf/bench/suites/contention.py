@@ -9,14 +9,14 @@ from auditperf.bench import comparison, workload
 from auditperf.bench.engine import UML, Choices, Testbed
 from auditperf.bench.result import Result, Sample
 from auditperf.bench.suites import Suite
-from auditperf.build import kconfig
 from auditperf.core import hostcheck
 from auditperf.core.decoding import require
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.guest import places
-from auditperf.guest.job import Job, Outcome
-from auditperf.guest.machine import LINE_FD
+from auditperf.kernel import kconfig
+from auditperf.kernel.guest import places
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.machine import LINE_FD
 
 _CPUS = 2
 _TURN = (

@@ -12,8 +12,8 @@ from auditperf.bench.suites import Suite
 from auditperf.core.decoding import require
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.guest.job import Job, Outcome
-from auditperf.guest.machine import LINE_FD
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.machine import LINE_FD
 
 _FCHMOD = 91
 # Runs are short, so that the queue is, and only the fastest are kept, as in `bench`.

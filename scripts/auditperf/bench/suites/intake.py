@@ -9,12 +9,12 @@ from auditperf.bench.engine import ICOUNT, Choices, Testbed
 from auditperf.bench.probes import TIMEOUT
 from auditperf.bench.result import NO_CONTEXT, Result, Sample
 from auditperf.bench.suites import Suite
-from auditperf.build import kconfig, kernel
 from auditperf.core import cache, hostcheck, proc
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
-from auditperf.guest import places, programs
-from auditperf.guest.job import Job, Outcome
+from auditperf.kernel import build, kconfig
+from auditperf.kernel.guest import places, programs
+from auditperf.kernel.guest.job import Job, Outcome
 
 CALLER, UNRECORDED = "caller", "unrecorded"
 """A sample's program is "WAY: TASK"."""
@@ -36,7 +36,7 @@ def _tracer() -> tuple[Path, Path]:
         options = ["-O2", "-g", "-target", "bpf", "-idirafter", "/usr/include/x86_64-linux-gnu"]
         proc.output([clang, *options, "-c", source, "-o", directory / "tracer.o"])
 
-    key = cache.digest(kernel.compiler_version(clang), shared.read_bytes(), source.read_bytes())
+    key = cache.digest(build.compiler_version(clang), shared.read_bytes(), source.read_bytes())
     program = programs.compile_c("tracer", [workload.DIRECTORY / "tracer.c", shared], ["-lbpf"])
     return program, cache.entry("programs", f"tracer.o-{key}", fill) / "tracer.o"
 

@@ -15,8 +15,8 @@ from auditperf.bench.suites import SEVERAL, Suite
 from auditperf.core.decoding import Incomplete, only, require, require_keys
 from auditperf.core.document import Table, percent, printable
 from auditperf.core.errors import Error
-from auditperf.guest import places, programs
-from auditperf.guest.job import Job, Outcome
+from auditperf.kernel.guest import places, programs
+from auditperf.kernel.guest.job import Job, Outcome
 
 _RUNS = 5
 _DIRECTORIES = _FILES_IN_EACH = 20

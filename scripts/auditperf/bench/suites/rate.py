@@ -13,7 +13,7 @@ from auditperf.bench.suites import ONE, Suite
 from auditperf.core.decoding import require
 from auditperf.core.document import Table, percent, printable
 from auditperf.core.errors import Error
-from auditperf.guest.job import Job, Outcome
+from auditperf.kernel.guest.job import Job, Outcome
 
 # Shorter than the time between two timer ticks, so that some runs meet none.
 _COUNTED_RUNS = ["--budget", "30000", "--runs", "4"]

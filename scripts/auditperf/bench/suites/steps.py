@@ -24,7 +24,7 @@ from auditperf.core import ui
 from auditperf.core.decoding import Incomplete, require, require_keys
 from auditperf.core.document import Table, printable
 from auditperf.core.errors import Error
-from auditperf.source import series
+from auditperf.series import catalog
 
 _HOOKS = [name for name, call in CALLS.items() if call.hooks]
 
@@ -143,7 +143,7 @@ def tables(result: Result) -> list[Table]:
 def _patches(step: StepInfo, result: Result) -> str:
     if step.previous in result.step_names:
         return step.title
-    return f"the first {series.StepName.parse(step.name).count} patches of the series together"
+    return f"the first {catalog.StepName.parse(step.name).count} patches of the series together"
 
 
 def _published(name: str, digits: int) -> str:

@@ -1,1 +1,0 @@
-"""From a patched tree to a kernel."""

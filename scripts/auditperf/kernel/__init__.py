@@ -1,0 +1,1 @@
+"""From a patched tree to a kernel: configs, builds, packages and guests."""

@@ -1,0 +1,90 @@
+"""What a guest is asked to do, the initramfs that carries it there, and what comes back."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from auditperf.core import proc
+from auditperf.kernel.guest import audit, programs
+
+_DIRECTORIES = ("dev", "etc", "out", "proc", "root", "run", "sys", "tmp", "usr/bin", "var/log")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A shell script to run as root. Whatever it writes under /out is kept.
+
+    Audit starts disabled unless `cmdline` has audit=1.
+    """
+
+    script: str
+    files: Mapping[str, Path | bytes] = field(default_factory=dict)
+    """Files and directories, by their absolute path in the guest."""
+    programs: Sequence[Path] = ()
+    """Programs for the guest's PATH. Their shared libraries come along."""
+    cmdline: Sequence[str] = ()
+    cpus: int = 1
+    memory_mb: int = 256
+    timeout: float = 300
+    check: bool = True
+    """Whether a non-zero exit status is an error. A kernel splat always is."""
+    audit_tools: Sequence[str] = ()
+    """Such as auditctl, also for the PATH. The kernel's profile says of which release."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A finished job. `path` holds console.log and out/."""
+
+    path: Path
+
+    @property
+    def out(self) -> Path:
+        return self.path / "out"
+
+    @property
+    def status(self) -> int:
+        return int((self.out / "status").read_text())
+
+    def read(self, name: str = "stdout") -> str:
+        return (self.out / name).read_text(errors="replace")
+
+
+def guest_files(job: Job, release: str | None) -> dict[str, Path | bytes]:
+    """Every file that `job` brings into the guest."""
+    busybox = programs.find("busybox")
+    files: dict[str, Path | bytes] = {
+        "/init": Path(__file__).with_name("init.sh"),
+        "/job.sh": job.script.encode(),
+        "/bin/busybox": busybox,
+        "/etc/passwd": b"root:x:0:0:root:/root:/bin/sh\n",
+        "/etc/group": b"root:x:0:\n",
+        **programs.libraries(busybox),
+    }
+    for program in (*(audit.tool(name, release) for name in job.audit_tools), *job.programs):
+        files[f"/usr/local/bin/{program.name}"] = program
+        files.update(programs.libraries(program))
+    return files | dict(job.files)
+
+
+def write_initramfs(archive: Path, job: Job, release: str | None, machine_script: str) -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        root = Path(directory)
+        for name in _DIRECTORIES:
+            (root / name).mkdir(parents=True)
+        files = guest_files(job, release) | {"/machine.sh": machine_script.encode()}
+        for name, content in files.items():
+            target = root / name.lstrip("/")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if isinstance(content, bytes):
+                target.write_bytes(content)
+            elif content.is_dir():
+                shutil.copytree(content, target, symlinks=True, dirs_exist_ok=True)
+            else:
+                shutil.copy(content, target)
+        (root / "init").chmod(0o755)
+        # Modes and order must not depend on the caller's umask or file system.
+        pack = 'chmod -R u+w,go=u-w . && find . | sort | cpio -o -H newc -R 0:0 --quiet >"$1"'
+        proc.output(["sh", "-c", pack, "sh", archive.resolve()], cwd=root)

@@ -1,0 +1,57 @@
+"""What guests take from selftests/: the benchmark, and the scenarios' SELinux policy."""
+
+import shlex
+from collections.abc import Sequence
+from functools import cache as memoize
+from pathlib import Path
+
+from auditperf.core import cache, data, proc
+from auditperf.kernel.guest import programs
+from auditperf.kernel.guest.job import Job
+
+DIRECTORY = data.SELFTESTS / "audit"
+LOAD_POLICY = """\
+mount -t selinuxfs selinuxfs /sys/fs/selinux || exit
+dd if=/policy of=/sys/fs/selinux/load bs=1M 2>/dev/null || exit
+echo 1 >/sys/fs/selinux/enforce
+"""
+"""Shell that loads the file /policy, and enforces it."""
+
+
+def source_files() -> list[Path]:
+    return sorted(DIRECTORY.glob("*.[ch]"))
+
+
+@memoize
+def program() -> Path:
+    """audit_bench. One binary serves every base."""
+    return programs.compile_c("audit_bench", source_files())
+
+
+def linked(main: Path, *units: str) -> Path:
+    """A guest program that uses some of the kselftest's files."""
+    headers = [*DIRECTORY.glob("*.h"), *main.parent.glob("*.h")]
+    files = [main, *(DIRECTORY / unit for unit in units), *sorted(headers)]
+    return programs.compile_c(main.stem, files, ["-iquote", str(DIRECTORY)])
+
+
+def under_perf(arguments: Sequence[str]) -> Job:
+    """Run perf-stat.sh in a guest, which leaves its result in out/result."""
+    return Job(
+        shlex.join(["sh", "/perf-stat/perf-stat.sh", "-o", "/out/result", *arguments]),
+        files={"/perf-stat": data.PERF_STAT},
+        programs=[program(), programs.find("perf")],
+        memory_mb=512,
+    )
+
+
+@memoize
+def selinux_policy(more: str = "") -> Path:
+    source = (data.SELFTESTS / "audit_records/policy.conf").read_text() + more
+
+    def fill(directory: Path) -> None:
+        (directory / "source").write_text(source)
+        options = ["-M", "-U", "allow", "-c", "30", "-o", "policy", "source"]
+        proc.output([programs.find("checkpolicy"), *options], cwd=directory)
+
+    return cache.entry("programs", f"policy-{cache.digest(source)}", fill) / "policy"

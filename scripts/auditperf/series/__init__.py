@@ -1,0 +1,1 @@
+"""Bases, patches and the one patch applier; applying, editing and exporting a series."""

@@ -1,1 +1,0 @@
-"""Moves a series between patch files and kernel trees, and checks it on the way."""

@@ -1,6 +1,7 @@
 import pytest
 
-from auditperf.core import hostcheck
+from auditperf.bench import store
+from auditperf.core import data, hostcheck
 from auditperf.core.errors import Error
 from auditperf.kernel import checking, compiling
 from auditperf.series import catalog, editing, sources
@@ -87,7 +88,13 @@ def test_the_studys_export_is_clean_and_has_only_the_benchmark(tmp_path):
 
 @pytest.mark.guest
 def test_names_is_exported_with_its_figures_and_all_is_not(tmp_path, capsys):
-    assert auditperf("export", "--series", "names", "--no-selftests", tmp_path / "out") == 0
+    # The stored counts may be stale, which only `make release-check` holds against them.
+    counts = store.load(data.RESULTS / "bench/7.3/calls.samples.json")
+    (names,) = (kernel for kernel in counts.kernels if kernel["step"].startswith("names/"))
+    names["patches"] = catalog.step("7.3", "names").digest
+    store.save(counts, tmp_path / "results")
+    options = ("--series", "names", "--no-selftests", "--results", tmp_path / "results")
+    assert auditperf("export", *options, tmp_path / "out") == 0
     assert "stat-watched" in (tmp_path / "out" / catalog.COVER).read_text()
     assert auditperf("export", "--series", "all", tmp_path / "all") == 1
     assert "export index and names and records one by one" in capsys.readouterr().err

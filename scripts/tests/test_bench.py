@@ -248,9 +248,6 @@ class CountingMachine(Machine):
     def command(self, kernel, job):
         return []
 
-    def script(self, directory):
-        return ""
-
     def line(self, fd):
         return [], ""
 

@@ -104,7 +104,7 @@ def test_both_kernels_may_depart_from_only_so_many_expectations(monkeypatch):
 @pytest.mark.parametrize("damage", [None, b"", EVENT])
 def test_a_damaged_boot_is_made_again(damage, tmp_path, monkeypatch):
     class Guest(Machine):
-        command = script = line = lambda *_: ""
+        command = line = lambda *_: ""
 
         def run(self, kernel, job):
             outcome = Outcome(tmp_path / "boot")

@@ -38,9 +38,6 @@ class Counts:
     shared: int = 0
     """Stores to kernel cache lines that the same call of another process on another CPU writes."""
 
-    def __add__(self, other: "Counts") -> "Counts":
-        return total([self, other])
-
 
 def total(counts: Collection[Counts]) -> Counts:
     sums = {

@@ -247,7 +247,7 @@ def read(
         compared = (run for run, call in zip(found, [*chosen] * 2, strict=True) if not call.spawns)
         for (first, *_), ours, theirs in zip(compared, both[::2], both[1::2], strict=True):
             for address, count in plugin.shared(ours[0], theirs[0]).items():
-                first.window[address] = first.window.get(address, Counts()) + Counts(shared=count)
+                first.window[address] = replace(first.window.get(address, Counts()), shared=count)
     profiles = {}
     for call, (bare,), (audited, *after) in zip(chosen, found, found[len(chosen) :], strict=False):
         if call.fires and not audited.entries(RECORD):

@@ -1,1 +1,1 @@
-"""One module for each subcommand, with `configure(parser)` and `run(args) -> int`."""
+"""One module for each subcommand, with a class `Request` and `run(request) -> int`."""

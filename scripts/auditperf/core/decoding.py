@@ -41,8 +41,8 @@ def decode(
         raise Error(f"{origin} is damaged, or does not hold {what}: {failure}") from None
 
 
-def encode(record: msgspec.Struct, version: int = 1) -> str:
-    return json.dumps({"format": version, **msgspec.structs.asdict(record)}, indent=1) + "\n"
+def encode(record: msgspec.Struct) -> str:
+    return json.dumps({"format": 1, **msgspec.structs.asdict(record)}, indent=1) + "\n"
 
 
 def require(condition: object, otherwise: str) -> None:

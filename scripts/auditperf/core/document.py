@@ -76,8 +76,8 @@ def escape(text: str) -> str:
     return re.sub(r"[\\`*|<&~$]|(?<!\w)_|_(?!\w)|\](?=[(\[])", r"\\\g<0>", printable(text))
 
 
-def markdown(tables: Iterable[Table], level: int = 2) -> str:
-    return "\n".join(table.markdown(level) for table in tables)
+def markdown(tables: Iterable[Table]) -> str:
+    return "\n".join(table.markdown() for table in tables)
 
 
 def percent(value: float) -> str:

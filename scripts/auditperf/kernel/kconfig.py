@@ -30,9 +30,9 @@ class Profile:
     image: str = "arch/x86/boot/bzImage"
     compiler: str = "gcc"
     user_config: Path | None = None
+    """The user's .config. The fragments go on top of it instead of allnoconfig."""
     audit: str | None = None
     """The release of the audit tools in its guests. The build does not depend on it."""
-    """The user's .config. The fragments go on top of it instead of allnoconfig."""
     settings: str = ""
     """A few more, after the fragments."""
 

@@ -130,8 +130,6 @@ def rows(
     if result.of_workload:
         raise Incomplete("it measures a workload, and no single call")
     load, found, cases = budget.load, [], _cases(result, rules)
-    if unknown := set(result.distinct("method")) - set(KINDS):
-        raise Incomplete(f"it has the unknown method {min(unknown)!r}")
     loginuids = result.distinct("loginuid", context=True)
     if loginuid not in loginuids:
         if loginuid is not None:

@@ -113,10 +113,8 @@ class Instruction:
     def loads(self) -> bool:
         if self.mnemonic.startswith(("lea", "nop")):
             return False
-        disassemble = (
-            self.operands[:-1] if self.mnemonic.startswith(_ONLY_WRITES) else self.operands
-        )
-        return self.mnemonic.startswith("pop") or any(map(in_memory, disassemble))
+        read = self.operands[:-1] if self.mnemonic.startswith(_ONLY_WRITES) else self.operands
+        return self.mnemonic.startswith("pop") or any(map(in_memory, read))
 
     @property
     def destination(self) -> str:

@@ -33,8 +33,6 @@ class Loaded:
 
     lines: tuple[Line, ...]
     """The lines in force, in the kernel's order: by list, then by priority."""
-    listing: tuple[str, ...]
-    """What `auditctl -l` shows for each of `lines`."""
     rejected: tuple[Remark, ...]
 
     def warn(self) -> None:
@@ -108,7 +106,7 @@ def loaded(rules: RuleSet, outcome: Outcome) -> Loaded:
             f"but the kernel holds {len(listing)} rules",
             outcome.out / "rules.listed",
         )
-    return Loaded(tuple(lines), tuple(listing), (*rules.dropped, *rejected))
+    return Loaded(tuple(lines), (*rules.dropped, *rejected))
 
 
 def _rejected(rules: RuleSet, log: str) -> list[Remark]:

@@ -1,7 +1,6 @@
 """Boots a guest and judges the boot: what every machine does, and User-Mode Linux."""
 
 import re
-import shlex
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
@@ -26,13 +25,12 @@ _SPLAT = re.compile(
 
 
 class Machine(ABC):
+    script: str
+    """Shell that defines mount_out and stop for init.sh."""
+
     @abstractmethod
     def command(self, kernel: Kernel, job: Job) -> list[str]:
         """The command that boots `kernel`, run beside ./initrd and ./out."""
-
-    @abstractmethod
-    def script(self, directory: Path) -> str:
-        """Shell that defines mount_out and stop for init.sh."""
 
     @abstractmethod
     def line(self, fd: int) -> tuple[list[str], str]:
@@ -50,7 +48,7 @@ class Machine(ABC):
         hostcheck.require("guest")
         directory = Path(tempfile.mkdtemp(dir=cache.area("runs"), prefix="guest-"))
         (directory / "out").mkdir()
-        write_initramfs(directory / "initrd", job, kernel.profile.audit, self.script(directory))
+        write_initramfs(directory / "initrd", job, kernel.profile.audit, self.script)
         return directory
 
     @contextmanager
@@ -83,13 +81,13 @@ class Machine(ABC):
         files = (name + _fingerprint(content) for name, content in contents.items())
         return cache.digest(kernel.id, self.version(), *self.command(kernel, job), *files)
 
-    def cached(self, kernel: Kernel, job: Job, repeat: str = "") -> Outcome:
-        """Like run(), but boots once for the same inputs and `repeat`, so long runs resume."""
+    def cached(self, kernel: Kernel, job: Job) -> Outcome:
+        """Like run(), but boots once for the same inputs, so long runs resume."""
 
         def fill(kept: Path) -> None:
             self.run(kernel, job).path.replace(kept)
 
-        return Outcome(cache.entry("outcomes", self.key(kernel, job) + repeat, fill))
+        return Outcome(cache.entry("outcomes", self.key(kernel, job), fill))
 
 
 def ends(guest: "subprocess.Popen[bytes]", timeout: float) -> bool:
@@ -130,6 +128,13 @@ def judge(
 class Uml(Machine):
     """User-Mode Linux, whose kernel code runs natively with no KVM."""
 
+    # hostfs resolves this path on the host, where the working directory is the guest's own.
+    # Unlike the real path, it cannot hold a comma.
+    script = """\
+mount_out() { mount -t hostfs -o /proc/self/cwd/out none /out; }
+stop() { halt -f; }
+"""
+
     def command(self, kernel: Kernel, job: Job) -> list[str]:
         return [
             *(str(kernel.image), f"mem={job.memory_mb}M", "initrd=initrd", "uml_dir=."),
@@ -138,9 +143,3 @@ class Uml(Machine):
 
     def line(self, fd: int) -> tuple[list[str], str]:
         return [f"con1=fd:{fd}"], f"exec {LINE_FD}<>/dev/tty1; stty raw -echo <&{LINE_FD}\n"
-
-    def script(self, directory: Path) -> str:
-        # hostfs resolves this on the host, where the working directory is the guest's own.
-        # Unlike the real path, it cannot hold a comma.
-        out = shlex.quote("/proc/self/cwd/out")
-        return f"mount_out() {{ mount -t hostfs -o {out} none /out; }}\nstop() {{ halt -f; }}\n"

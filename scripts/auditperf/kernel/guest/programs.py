@@ -11,14 +11,7 @@ from auditperf.core import cache, debian, hostcheck, proc
 from auditperf.core.errors import Error
 from auditperf.kernel import build
 
-_PACKAGES = {
-    "auditctl": "auditd",
-    "augenrules": "auditd",
-    "aureport": "auditd",
-    "ausearch": "auditd",
-    "ausyscall": "auditd",
-    "perf": "linux-perf",
-}
+_PACKAGES = {"auditctl": "auditd", "perf": "linux-perf"}
 _BIN = ("usr/sbin", "sbin", "usr/bin", "bin")
 _BUNDLED = "/opt/bundle"
 

@@ -85,6 +85,7 @@ class Qemu(Machine):
     mode: Literal["tcg", "serial", "icount", "kvm"] = "tcg"
     arguments: Sequence[str] = ()
     """More for QEMU's command line, such as a plugin or another port."""
+    script = _SCRIPT
 
     def command(self, kernel: Kernel, job: Job) -> list[str]:
         cmdline = ["console=ttyS0", "reboot=t", *CMDLINE, *_CMDLINES[self.mode], *job.cmdline]
@@ -124,9 +125,6 @@ class Qemu(Machine):
     def line(self, fd: int) -> tuple[list[str], str]:
         wait = 'until [ -c "$(echo /dev/vport*p2)" ]; do sleep 0.01; done'
         return port(2, f"socket,fd={fd}"), f'{wait}; exec {LINE_FD}<>"$(echo /dev/vport*p2)"\n'
-
-    def script(self, directory: Path) -> str:
-        return _SCRIPT
 
     def version(self) -> str:
         return version()

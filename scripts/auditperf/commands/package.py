@@ -51,8 +51,8 @@ def run(request: Request) -> int:
     request.output.mkdir(parents=True, exist_ok=True)
     for step in steps:
         for kind in dict.fromkeys(request.format):
-            built = packaging.build_package(builder.source, step, profile, kind)
-            for path in built.files:
+            release, files = packaging.build_package(builder.source, step, profile, kind)
+            for path in files:
                 cache.write(request.output / path.name, path.read_bytes())
-                print(f"{built.release}  {request.output / path.name}", flush=True)
+                print(f"{release}  {request.output / path.name}", flush=True)
     return 0

@@ -139,7 +139,7 @@ def workspace(source: Source, step: Step, profile: Profile) -> Iterator[Workspac
         yield space
 
 
-def _content(path: Path) -> bytes | None:
+def content_of(path: Path) -> bytes | None:
     return path.read_bytes() if path.exists() else None
 
 
@@ -150,7 +150,7 @@ def _files(tree: Path) -> set[str]:
 def _differing(tree: Path, pristine: Path) -> set[str]:
     ours, theirs = _files(tree), _files(pristine)
     pairs = ((name, tree / name, pristine / name) for name in ours & theirs)
-    changed = {name for name, a, b in pairs if not a.samefile(b) and _content(a) != _content(b)}
+    changed = {name for name, a, b in pairs if not a.samefile(b) and content_of(a) != content_of(b)}
     return changed | (ours ^ theirs)
 
 
@@ -159,20 +159,20 @@ def _lay_over(space: Workspace, pristine: Path, files: Mapping[str, bytes | None
     record, seal = space.path / "touched.json", space.path / "touched.seal"
 
     def sealed() -> bytes:
-        return cache.digest(_content(record) or b"", str(pristine.stat().st_ctime_ns)).encode()
+        return cache.digest(content_of(record) or b"", str(pristine.stat().st_ctime_ns)).encode()
 
     # A file that the record leaves out would stay patched in every later step. So unless it is
     # as we wrote it, and the pristine tree has not been made again, the trees are compared.
-    trusted = _content(seal) == sealed()
+    trusted = content_of(seal) == sealed()
     touched = {*(json.loads(record.read_bytes()) if trusted else _differing(space.src, pristine))}
     touched.update(files)
     cache.write(record, json.dumps(sorted(touched)))
     cache.write(seal, sealed())
     for name in touched:
-        wanted = files[name] if name in files else _content(pristine / name)
+        wanted = files[name] if name in files else content_of(pristine / name)
         if wanted is None:
             (space.src / name).unlink(missing_ok=True)
-        elif wanted != _content(space.src / name):
+        elif wanted != content_of(space.src / name):
             cache.write(space.src / name, wanted)
 
 
@@ -185,9 +185,9 @@ def _configure(space: Workspace, files: Mapping[str, bytes | None]) -> None:
     stamp, made_from = space.path / "configured", f"{merged}# {cache.digest(*menus)}\n"
 
     def unmet() -> list[str]:
-        return kconfig.unmet(profile.wanted(), (_content(config) or b"").decode(errors="replace"))
+        return kconfig.unmet(profile.wanted(), (content_of(config) or b"").decode(errors="replace"))
 
-    if not config.exists() or _content(stamp) != made_from.encode() or unmet():
+    if not config.exists() or content_of(stamp) != made_from.encode() or unmet():
         stamp.unlink(missing_ok=True)
         if profile.user_config:
             config.write_text(merged)

@@ -3,7 +3,6 @@
 import re
 import shlex
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 from auditperf.core import cache, ui
@@ -17,13 +16,6 @@ FORMATS = ("deb", "rpm")
 _MAX_RELEASE = 64
 # These would replace the headers of the host's C library.
 _UNWANTED = ("linux-libc-dev_", "kernel-headers-")
-
-
-@dataclass(frozen=True)
-class Built:
-    release: str
-    """What `uname -r` prints."""
-    files: list[Path]
 
 
 def local_version(step: Step) -> str:
@@ -42,7 +34,10 @@ def host_profile(config: Path, compiler: str, *, module: bool) -> Profile:
     return Profile("package", (), compiler=compiler, user_config=config, settings=text)
 
 
-def build_package(source: Source, step: Step, profile: Profile, kind: str) -> Built:
+def build_package(
+    source: Source, step: Step, profile: Profile, kind: str
+) -> tuple[str, list[Path]]:
+    """The release, as `uname -r` prints it, and the packages."""
     suffix = f"LOCALVERSION={local_version(step)}"
     key = cache.digest(
         *(source.id, kind, suffix, kconfig.merge(profile.start(), profile.wanted())),
@@ -70,7 +65,7 @@ def build_package(source: Source, step: Step, profile: Profile, kind: str) -> Bu
             (kept / "release").write_text(release, "utf-8")
 
     kept = cache.entry("kernel-packages", key, fill)
-    return Built((kept / "release").read_text("utf-8"), sorted(kept.glob(f"*.{kind}")))
+    return (kept / "release").read_text("utf-8"), sorted(kept.glob(f"*.{kind}"))
 
 
 def _deb(space: build.Workspace, suffix: str) -> list[Path]:

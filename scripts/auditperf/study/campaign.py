@@ -7,7 +7,6 @@ import random
 import re
 import shutil
 import stat
-import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -21,6 +20,7 @@ from auditperf.core import data, ui
 from auditperf.core.document import Document, Plot, Section, Table, printable
 from auditperf.core.errors import Error
 from auditperf.kernel.guest import programs, selftest
+from auditperf.series import writing
 from auditperf.study import perf
 
 RETRIES = 2
@@ -83,9 +83,8 @@ def write_bundle(schedule: Schedule, directory: Path) -> None:
     schedule.check()
     if directory.exists():
         raise Error(f"{directory} exists already, and may hold results")
-    directory.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=directory.parent) as scratch:
-        bundle = Path(shutil.copytree(data.PERF_STAT, Path(scratch, "bundle")))
+    with writing.new_directory(directory) as bundle:
+        shutil.copytree(data.PERF_STAT, bundle, dirs_exist_ok=True)
         (bundle / "selftest").mkdir()
         for file in selftest.source_files():
             shutil.copy(file, bundle / "selftest")
@@ -99,7 +98,6 @@ def write_bundle(schedule: Schedule, directory: Path) -> None:
         # root runs all this, so the umask must not leave it open to others.
         for path in [bundle, *bundle.rglob("*")]:
             path.chmod(0o755 if path.stat().st_mode & stat.S_IXUSR else 0o644)
-        bundle.rename(directory)
 
 
 CONTROL = "control"

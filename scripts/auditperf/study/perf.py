@@ -21,10 +21,7 @@ from auditperf.core.document import Table
 from auditperf.core.errors import Error
 
 TIME = "ns"
-FIGURES = (
-    *(TIME, "cycles", "instructions", "IPC", "branches", "branch-misses"),
-    *("L1-dcache-loads", "L1-dcache-load-misses"),
-)
+FIGURES = (TIME, *published.PERF_COLUMNS)
 CLOCKS = (TIME, "task-clock", "cpu-clock")
 SETTINGS = ("cpu", "microcode", "governor", "turbo", "smt", "nmi_watchdog", "clocksource")
 _ALIASES = {"cpu-cycles": "cycles", "branch-instructions": "branches"}

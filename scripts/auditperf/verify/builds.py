@@ -54,12 +54,8 @@ def already_there(source: Source, step: Step) -> list[int]:
                 raise
             # A later patch, which the tree has, may have rewritten these.
             return None
-        old = {name: source.path / name for name in files}
-        return {
-            name: new
-            for name, new in files.items()
-            if new != (old[name].read_bytes() if old[name].exists() else None)
-        }
+        old = {name: build.content_of(source.path / name) for name in files}
+        return {name: new for name, new in files.items() if new != old[name]}
 
     trees = [changes(count) for count in range(len(step.patches) + 1)]
     whole = max(n for n, tree in enumerate(trees) if tree == trees[0])

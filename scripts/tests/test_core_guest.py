@@ -98,16 +98,16 @@ def test_no_guest_outlives_sigkill(machine, profile, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     script = f"""if True:
         import sys
-        from auditperf.build import kconfig, kernel
-        from auditperf.source import series, sources
-        from auditperf.guest import job, machine, qemu
+        from auditperf.kernel import build, kconfig
+        from auditperf.series import catalog, sources
+        from auditperf.kernel.guest import job, machine, qemu
 
         class Piped({machine}):
             def command(self, *arguments):
                 shell = 'sleep 1; exec 3>"$0"; "$@"; echo survived >&3'
                 return ["sh", "-c", shell, sys.argv[1], *super().command(*arguments)]
 
-        built = kernel.build(sources.get("{BASE}"), series.BASELINE, kconfig.{profile})
+        built = build.build(sources.get("{BASE}"), catalog.BASELINE, kconfig.{profile})
         Piped().run(built, job.Job("sleep 100"))
     """
     command = [sys.executable, "-c", script, tmp_path / "pipe"]

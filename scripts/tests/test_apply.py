@@ -218,7 +218,7 @@ def test_a_full_disk_leaves_apply_and_undo_undone(tree, tmp_path):
     grow, shrink = step | big, step | {"kernel/fork.c": FILES["kernel/fork.c"]}
     # Only the tree's disk is full: the limit starts where the tree is about to be written.
     limit = (
-        "import resource\nfrom auditperf.trees import writing\nprepare = writing._prepare\n"
+        "import resource\nfrom auditperf.series import writing\nprepare = writing._prepare\n"
         "def limited(*a):\n resource.setrlimit(resource.RLIMIT_FSIZE, (100_000,) * 2)\n"
         " prepare(*a)\nwriting._prepare = limited"
     )

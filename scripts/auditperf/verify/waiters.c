@@ -19,7 +19,7 @@
 #define MAX_TASKS	32
 #define BACKLOG		64
 #define WAIT_JIFFIES	(60 * 1000)
-/* A task that is asleep this many times in a row, while nothing runs, is left so. */
+/* Tasks are left asleep if none runs or wakes in this many looks, each over a tick apart. */
 #define LOOKS		5
 
 enum priority { KAUDITD_HELD = 1, DIRECTOR, TASK, KAUDITD_FREE };
@@ -77,10 +77,11 @@ static pid_t start(char kind, int last_cpu)
 
 static int count_asleep(const pid_t *tasks, int count)
 {
-	int asleep = 0;
+	int asleep = 0, before;
 
 	for (int looks = 0; looks < LOOKS; looks++) {
-		usleep(10000);
+		usleep(20000);
+		before = asleep;
 		asleep = 0;
 		for (int i = 0; i < count; i++) {
 			char now = task_state(tasks[i]);
@@ -89,8 +90,8 @@ static int count_asleep(const pid_t *tasks, int count)
 			if (now == 'R' || task_state(kauditd) != 'S')
 				looks = 0;
 		}
-		if (looks && !asleep)
-			break;
+		if (asleep != before)
+			looks = 0;
 	}
 	return asleep;
 }

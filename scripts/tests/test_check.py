@@ -84,6 +84,8 @@ def test_the_studys_export_is_clean_and_has_only_the_benchmark(tmp_path):
     files = {name for p in catalog.load("5.10", str(tmp_path / "out")).patches for name in p.files}
     assert {"kernel/audit_benchmark.c", "tools/testing/selftests/audit/audit_bench.c"} < files
     assert not [name for name in files if "audit_records" in name]
+    for patch in catalog.load("5.10", str(tmp_path / "out")).patches:
+        assert "\nAssisted-by: LLM\n---\n" in patch.path.read_text()
 
 
 @pytest.mark.guest

@@ -66,6 +66,8 @@ def test_mails_carry_author_base_figures_and_selftests_and_apply(tmp_path, expor
         line.split() for line in letter.splitlines()
     ]
     assert letter.endswith(f"\nbase-commit: {git.head(repository.path)}\n")
+    tagged = ["\n\nAssisted-by: LLM\n---\n" in mail.get_content() for mail in mails[1:]]
+    assert tagged == [False, False, True, True]  # The user's own two, and our selftests.
     assert not any("Signed-off-by" in mail.get_content() for mail in mails)
     repository.am(catalog.load("5.10", str(tmp_path / "out")).patches)
     assert (repository.path / "tools/testing/selftests/audit/Makefile").exists()

@@ -64,7 +64,7 @@ def applies(tree: Path, chosen: Series) -> Finding:
 
 
 def checkpatch(tree: Path, patch: Patch, subject: str) -> Finding:
-    """Two of its questions are not about the patch alone. Where the tree answers them, say so."""
+    """Some of its questions are not about the patch alone. Where the tree answers them, say so."""
     problems, answers = [], []
     for line in complaints(tree, patch.path):
         name = re.search(r":CAMELCASE:.*<(\w+)>", line)
@@ -74,9 +74,11 @@ def checkpatch(tree: Path, patch: Patch, subject: str) -> Finding:
             answers.append(f"{name[1]} is the kernel's own name")
         elif ":FILE_PATH_CHANGES:" in line and _maintained(tree, patch.files):
             answers.append("MAINTAINERS already covers its new files")
+        elif re.search(r":BAD_SIGN_OFF:.*(signature: Assisted-by:|address: 'LLM')", line):
+            answers.append("Assisted-by is newer than this checkpatch")
         else:
             problems.append(line)
-    return Finding("checkpatch", subject, problems, "; ".join(answers))
+    return Finding("checkpatch", subject, problems, "; ".join(dict.fromkeys(answers)))
 
 
 def _maintained(tree: Path, names: Sequence[str]) -> bool:

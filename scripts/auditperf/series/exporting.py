@@ -15,6 +15,8 @@ from auditperf.series.git import Repository
 from auditperf.series.plan import PatchPlan, Status
 
 DISCLOSURE = "These patches and this letter were written by a language model."
+# The kernel's submitting-patches.rst requires this of a model's patches. It is no signature.
+ASSISTED_BY = "Assisted-by: LLM"
 NO_FIGURES = "No measurement of this series was available when this letter was made."
 
 
@@ -53,7 +55,11 @@ def export(
         for change in changes:
             writing.write(repository.path, change.files)
             writer = author or change.author
-            repository.commit(change.message, *([f"--author={writer}"] if writer else []))
+            options = [f"--author={writer}"] if writer else []
+            # A user's own series may be a person's work, but what we add to it is ours.
+            if written.is_relative_to(data.PATCHES) or not change.author:
+                options.append(f"--trailer={ASSISTED_BY}")
+            repository.commit(change.message, *options)
         options = [f"-v{version}"] if version else []
         cover, *patches = repository.format(new, *options, sender=author)
         generated = Cover.parse(cover.read_text("utf-8"))

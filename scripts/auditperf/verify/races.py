@@ -27,9 +27,11 @@ _LABEL = "-F subj_type=kernel_t"
 # audit_hold.c stops at the first of these, which is true. The second is false. If the rule is
 # freed and zeroed between the two, it has no more fields, and matches as "never".
 _HOLD = "-F a3!=0x401d401d -F a2=1"
-# Each kind of rule: its action, its fields, and what makes the kernel remove it.
+# Each kind of rule: its action, its fields, and what makes the kernel remove it. The index walks
+# the "always" rules first, so one of those holds that walk, and a "never" rule holds the filter's.
 _HOLDERS = {
-    "dir": ("always", f"-F dir=holder {_LABEL} {_HOLD}", "rmdir holder"),
+    "dir": ("never", f"-F dir=holder {_LABEL} {_HOLD}", "rmdir holder"),
+    "always": ("always", f"-F dir=holder {_LABEL} {_HOLD}", "rmdir holder"),
     "watch": ("always", f"-F path=watch0/file {_LABEL} {_HOLD}", "move watch0 gone0"),
 }
 _COVERS = {
@@ -168,7 +170,7 @@ def _races(layout: Layout, length: int) -> Iterator[Race]:
 
 def sequences(*, slow: bool) -> list[Race]:
     others = [Layout(cover=kind) for kind in _COVERS if kind != "dir"]
-    others.append(Layout(holder="watch", cover="watch"))
+    others += [Layout(holder="watch", cover="watch"), Layout(holder="always")]
     if slow:
         large = [Layout(*choice) for choice in product(SIZES, ORDERS, ("-a", "-A"))]
     else:
@@ -178,6 +180,7 @@ def sequences(*, slow: bool) -> list[Race]:
             Layout(65, ORDERS[2]),
             Layout(129, ORDERS[1]),
         ]
+    large += (Layout(64, ORDERS[1], verb, "always") for verb in ("-a", "-A"))
     return [
         *_races(Layout(), 3),
         *(race for layout in others for race in _races(layout, 3 if slow else 2)),

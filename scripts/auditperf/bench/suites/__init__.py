@@ -7,7 +7,7 @@ first line of its docstring stands in --help.
 import importlib
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -108,13 +108,14 @@ def check_options(chosen: Sequence[str], values: Mapping[str, Any]) -> None:
 
 def measure(testbeds: Mapping[str, Testbed], choices: Choices, out: Path) -> None:
     """Run each suite that `testbeds` names, and store its result and its report in `out`."""
-    chosen = [(find()[name], testbed) for name, testbed in testbeds.items()]
-    for suite, testbed in chosen:
-        if suite.check_testbed:
-            suite.check_testbed(testbed, choices)
-    for suite, testbed in chosen:
-        for collect in filter(None, (suite.also, suite.measure)):
-            publish(collect(testbed, choices), out)
+    known = find()
+    for name, testbed in testbeds.items():
+        if check := known[name].check_testbed:
+            check(testbed, choices)
+    for name, testbed in testbeds.items():
+        if also := known[name].also:
+            publish(also(testbed, choices), out)
+        publish(replace(known[name].measure(testbed, choices), suite=name), out)
 
 
 def publish(result: Result, out: Path) -> None:

@@ -293,11 +293,18 @@ def test_a_file_that_is_not_json_is_named(tmp_path, load, content):
 
 def test_the_figures_in_the_readme_are_the_stored_ones():
     readme = (data.ROOT / "README.md").read_text("utf-8")
+    stored = (data.RESULTS / "bench/5.10/steps.md").read_text("utf-8")
+    rows = re.findall(r"^\| ([\w/]+): .*? \| ([\d,]+) \|.*?\| ([\d.]+) \|", readme, re.M)
+    assert len(rows) == 5
+    for step, *quoted in rows:
+        assert quoted == re.findall(rf"^\| {step} \| \S+ \| \S+ \| (\S+) \|", stored, re.M)
+
+
+def test_the_figures_for_each_call_are_the_stored_ones():
+    page = (data.ROOT / "docs/results.md").read_text("utf-8")
     each = store.load(data.RESULTS / "bench/7.3/calls.samples.json")
     last = {step.name.partition("/")[0]: step.name for step in each.steps}
-    kernels = [last[name] for name in ("baseline", "index", "all")]
-    rows = re.findall(r"\| `(\w+)`(.*?) \| ([\d,]+) \| ([\d,]+) \| ([\d,]+) \|", readme)
-    assert len(rows) == 3
-    for name, kind, *quoted in rows:
-        call = f"recorded-{name}" if kind == ", recorded" else name
+    kernels = [last[name] for name in ("baseline", "index", "names", "records", "all")]
+    for call in ("getpid", "stat", "recorded-fchmod"):
+        quoted = re.search(rf"^\| {call} \| \S+ \| (.*) \|", page, re.M)[1].split(" | ")
         assert quoted == [f"{calls.added(each, step, call, 'call'):,.0f}" for step in kernels]

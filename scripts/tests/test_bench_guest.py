@@ -86,10 +86,21 @@ def test_index_is_flat(tmp_path):
 def test_index_pays_for_the_others_around_a_candidate_by_the_block(tmp_path):
     result = bench(tmp_path, "--base 7.3 --suite matching --series index")
     assert added(result, "after 1,000 others") - added(result, "alone") <= 50 * (1000 // 64)
-    assert added(result, "alone") <= result.added("baseline", "alone", "getpid", None) + 100
-    for case, allowance in (("alone", 150), ("after 37 others", 0)):
+    assert added(result, "alone") <= result.added("baseline", "alone", "getpid", None)
+    # A rule that fires is tested twice, and with no other rule the index saves nothing.
+    for case, allowance in (("alone", 250), ("after 37 others", 0)):
         stock, index = result.select(quantity="recorded", case=case)
         assert 5000 < index.value <= stock.value + allowance
+
+
+def test_a_rule_that_fails_sets_off_no_never_rule(tmp_path):
+    nevers = "".join(f"-a never,exit -S all -F exe=/opt/{n}/agent\n" for n in range(50))
+    for name, field in (("caller", "uid=7"), ("other", "a0=999")):
+        (tmp_path / name).write_text(f"{nevers}-a always,exit -F arch=b64 -S read -F {field}\n")
+    options = "--base 7.3 --suite rulesets --series index --profile bench --syscall read --rules"
+    result = bench(tmp_path, options, str(tmp_path / "caller"), str(tmp_path / "other"))
+    for name in ("caller", "other"):
+        assert 0 < added(result, name, "read") <= result.added("baseline", name, "read", None) / 10
 
 
 def test_index_on_the_stig_rules_of_the_auditd_package(tmp_path):
@@ -127,7 +138,8 @@ def test_every_kind_of_call_and_what_it_records(tmp_path):
     last = result.steps[-1].name
     for call in result.distinct("syscall"):
         stock, index = (calls.added(result, step, call, "call") for step in ("baseline", last))
-        assert 0 < index < stock
+        # Its rule is tested twice, and connect has no name, on which the index would save more.
+        assert 0 < index < stock + (100 if call == "recorded-connect" else 0)
         records = {calls.added(result, step, call, "records") for step in ("baseline", last)}
         assert records == {RECORDS.get(call, 0)}
         if call.startswith("recorded"):

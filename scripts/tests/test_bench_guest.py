@@ -138,8 +138,8 @@ def test_every_kind_of_call_and_what_it_records(tmp_path):
     last = result.steps[-1].name
     for call in result.distinct("syscall"):
         stock, index = (calls.added(result, step, call, "call") for step in ("baseline", last))
-        # Its rule is tested twice, and connect has no name, on which the index would save more.
-        assert 0 < index < stock + (100 if call == "recorded-connect" else 0)
+        # A rule that fires is tested twice.
+        assert 0 < index < stock + (100 if call in RECORDS else 0)
         records = {calls.added(result, step, call, "records") for step in ("baseline", last)}
         assert records == {RECORDS.get(call, 0)}
         if call.startswith("recorded"):

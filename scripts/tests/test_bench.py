@@ -334,7 +334,7 @@ def measure(testbed, choices):
         Sample("icount", step.name, 0, "today", "", "getpid", None, False, "call", choices.counts)
         for step in testbed.lineup.steps
     ]
-    return testbed.result("echo", samples)
+    return testbed.result("the suite that it was copied from", samples)
 
 
 def tables(result):

@@ -39,6 +39,22 @@ def ours(page):
 COMMANDS = list(dict.fromkeys(arguments for page in PAGES for arguments in ours(page)))
 
 
+def test_help_lists_every_command_under_an_aim(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["--help"])
+    text = capsys.readouterr().out.partition("Reproduce the study:")[2]
+    modules = {path.stem for path in (data.PACKAGE / "commands").glob("*.py")}
+    listed = {name.replace("-", "_") for name in re.findall(r"^  (\S+) ", text, re.M)}
+    assert listed == modules - {"__init__", "options"}
+
+
+def test_the_changelog_begins_with_this_version(capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["--version"])
+    newest = re.search(r"^## (.*)", (data.ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)[1]
+    assert capsys.readouterr().out == f"auditperf {newest}\n"
+
+
 def some_files(base, tree):
     pristine = sources.get(base).path
     patches = tuple(p for name in catalog.names(base) for p in catalog.load(base, name).patches)

@@ -24,6 +24,7 @@ _DIRECTORIES: dict[str, Callable[[Path], Stored]] = {
     "addresses": perf.load_sampled,
     "perf.csv": perf.load,
 }
+_SUMMARY_KEYS = {"format", "passed", "results"}
 
 
 class Request(options.Request):
@@ -40,17 +41,14 @@ class Request(options.Request):
     )
 
 
-def _is_summary(path: Path) -> bool:
-    return {"format", "passed", "results"} <= store.keys(path)
-
-
 def load(path: Path) -> Stored:
     """Any kind of stored result. A file of no known kind is taken for a suite's."""
     if path.is_dir():
         return next(read for name, read in _DIRECTORIES.items() if (path / name).exists())(path)
-    if path.name == Analysis.file_name or "inputs" in store.keys(path):
+    keys = store.keys(path)
+    if path.name == Analysis.file_name or "inputs" in keys:
         return store.read(path, Analysis)
-    return store.read(path, Summary) if _is_summary(path) else store.load(path)
+    return store.read(path, Summary) if keys >= _SUMMARY_KEYS else store.load(path)
 
 
 def find(path: Path) -> tuple[list[Path], list[Path]]:
@@ -61,7 +59,7 @@ def find(path: Path) -> tuple[list[Path], list[Path]]:
         return [path], []
     files = sorted(path.glob("*.json"))
     endings = (CALLS_SUFFIX, WORK_SUFFIX, Analysis.file_name)
-    results = [file for file in files if file.name.endswith(endings) or _is_summary(file)]
+    results = [f for f in files if f.name.endswith(endings) or store.keys(f) >= _SUMMARY_KEYS]
     made = {f"{file.name.split('.')[0]}.json".replace("raw.", "report.") for file in results}
     others = [file for file in files if file not in results and file.name not in made]
     for directory in sorted(p for p in path.iterdir() if p.is_dir() and not p.is_symlink()):
@@ -80,7 +78,8 @@ def _doubts(stored: Stored) -> list[str]:
     return catalog.staleness_doubts(stored.kernels if isinstance(stored, Result | Summary) else [])
 
 
-def _side_by_side(runs: Sequence[perf.StatRun], name: str = "report") -> Document:
+def _side_by_side(runs: Sequence[perf.StatRun]) -> Document:
+    name = "perf-stat" if len(runs) > 1 else "report"
     return Document(name, [Section("", [perf.counters_table(runs)])])
 
 
@@ -158,9 +157,7 @@ def run(request: Request) -> int:
             reports[directory, report.name] = report
     if runs:
         shared = Path(os.path.commonpath([each.directory.absolute() for each in runs]))
-        reports[request.out or shared, "perf-stat"] = _side_by_side(
-            runs, "perf-stat" if len(runs) > 1 else "report"
-        )
+        reports[request.out or shared, "perf-stat"] = _side_by_side(runs)
     for (directory, _), report in reports.items():
         document.write(report, directory)
     return 0

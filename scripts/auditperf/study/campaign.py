@@ -241,7 +241,6 @@ def document(campaign: Campaign) -> Document:
         boots = {step: campaign.values(step, figure) for step in campaign.releases}
         found[figure] = comparison.compare(boots, campaign.baseline)
     missing = [figure for figure, own in found.items() if not any(r.values for r in own.values())]
-    tables = [_figure_table(campaign, *pair) for pair in found.items() if pair[0] not in missing]
     if max(campaign.planned.values()) == 1 and not campaign.short:
         # One boot of each gives no interval, so show the counters side by side.
         named = (
@@ -249,6 +248,9 @@ def document(campaign: Campaign) -> Document:
             for step, (boot,) in campaign.boots.items()
         )
         tables = [perf.counters_table(list(named))]
+    else:
+        counted = (figure for figure in found if figure not in missing)
+        tables = [_figure_table(campaign, figure, found[figure]) for figure in counted]
     plot = Plot("report.png", "Each boot", plots.png(partial(_plot, campaign)))
     figures = {
         "complete": not campaign.short,

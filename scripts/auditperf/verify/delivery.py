@@ -31,6 +31,7 @@ echo 0 >/sys/kernel/debug/failslab/verbose
 dmesg | grep -E '(ok [0-9]+|ASSERTION|EXPECTATION).*(audit|FAILED)' >/out/kunit
 """
 _LINEUPS = ("eesssseeeee", "sssssssssssseeee")
+_ROUNDS = 5
 _STAMP = re.compile(r"audit\((\d+\.\d{3}):(\d+)\): ")
 # The date, time and serial of an event, as ausearch writes them for people.
 _WHEN = re.compile(r"\d\d/\d\d/\d+|\d\d:\d\d:\d\d(\.\d+)?([:,]\d+)?")
@@ -118,9 +119,9 @@ def _observe(kernel: Kernel) -> Cases:
     return parse(_MACHINE.cached(kernel, _job(f"{_RUN}\n")).read()) | _through_auditd(kernel)
 
 
-def stalls(kernel: Kernel, cpus: int, rounds: int = 5) -> dict[str, int]:
+def stalls(kernel: Kernel, cpus: int) -> dict[str, int]:
     """For each line-up of waiters.c, the rounds that left a task asleep on an empty backlog."""
-    script = f'{cases.PREPARE}audit_waiters "$(pidof kauditd)" {rounds} {" ".join(_LINEUPS)}\n'
+    script = f'{cases.PREPARE}audit_waiters "$(pidof kauditd)" {_ROUNDS} {" ".join(_LINEUPS)}\n'
     program = cases.helper(Path(__file__).with_name("waiters.c"))
     job = Job(
         script, {"/policy": selftest.selinux_policy()}, [program], (*cases.CMDLINE, "audit=1"), cpus

@@ -73,13 +73,14 @@ class Profile:
 
 
 BENCH = Profile("bench", ("common", "qemu", "bench"))
+SMP = Profile("smp", ("common", "qemu", "files", "bench", "smp"))
 PRODUCTION = Profile("production", ("common", "qemu", "selinux", "files", "bench", "production"))
 PRODUCTION_BPF = Profile("production-bpf", (*PRODUCTION.fragments, "bpf"))
 UML = Profile("uml", ("common", "uml", "bench"), arch="um", image="vmlinux")
 UML_SMP = replace(UML, name="uml-smp", settings="CONFIG_SMP=y\nCONFIG_NR_CPUS=2")
 VERIFY = Profile("verify", ("common", "qemu", "selinux", "files", "verify"))
 STRESS = Profile("stress", ("common", "qemu", "selinux", "stress"))
-PROFILES = {profile.name: profile for profile in (BENCH, PRODUCTION, UML, VERIFY, STRESS)}
+PROFILES = {profile.name: profile for profile in (BENCH, SMP, PRODUCTION, UML, VERIFY, STRESS)}
 
 
 def options(text: str) -> dict[str, str]:

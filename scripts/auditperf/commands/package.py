@@ -1,8 +1,11 @@
 """Build a .deb or .rpm kernel for the baseline and each step of a series.
 
-Each has its own version, such as 5.10.223-auditperf-tuning-2. Nothing is installed.
+Each has its own version, such as 5.15.0-185.195.b3f09c2-auditperf-tuning-2, which the vendor's next
+update outranks. Nothing is installed.
 """
 
+import argparse
+import re
 from pathlib import Path
 
 from auditperf.commands import options
@@ -13,12 +16,22 @@ from auditperf.kernel import build, kconfig, packaging
 from auditperf.series import catalog
 
 
+def _release(text: str) -> str:
+    if not re.fullmatch(r"\d+\.\d+[\w.+]*-[\w.+-]*\w", text, re.A):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a release such as 5.15.0-300.163.el9uek")
+    return text
+
+
 class Request(options.BuildRequest):
     series: str | None = option(exclusive="what", help="the baseline and every step of this series")
     step: list[str] | None = option(
         exclusive="what", action="append", help="baseline, SERIES or SERIES/N; repeatable"
     )
     format: list[str] = option(action="append", choices=packaging.FORMATS, required=True)
+    release: str | None = option(
+        type=_release,
+        help="the vendor's name for this source (default: what the tree or the config says)",
+    )
     module: bool = option(False, help="enable the benchmark module")
     profile: str | None = option(
         choices=[name for name, kind in kconfig.PROFILES.items() if kind.arch != "um"],
@@ -48,10 +61,11 @@ def run(request: Request) -> int:
     else:
         assert request.config
         profile = packaging.host_profile(request.config, request.cc, module=request.module)
+    vendor = request.release or packaging.vendor_release(builder.source.path, profile.start())
     request.output.mkdir(parents=True, exist_ok=True)
     for step in steps:
         for kind in dict.fromkeys(request.format):
-            release, files = packaging.build_package(builder.source, step, profile, kind)
+            release, files = packaging.build_package(builder.source, step, profile, kind, vendor)
             for path in files:
                 cache.write(request.output / path.name, path.read_bytes())
                 print(f"{release}  {request.output / path.name}", flush=True)

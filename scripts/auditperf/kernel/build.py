@@ -119,14 +119,16 @@ def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
 
 
 @contextmanager
-def workspace(source: Source, step: Step, profile: Profile) -> Iterator[Workspace]:
-    """Hold the build directory of `profile`, with the tree at `step`."""
+def workspace(
+    source: Source, step: Step, profile: Profile, more: Mapping[str, bytes] | None = None
+) -> Iterator[Workspace]:
+    """Hold the build directory of `profile`, with the tree at `step` and any `more` files."""
     cache.check_for_kbuild()
     hostcheck.require("build", *(["config"] if profile.user_config else []))
     name = f"{source.id}-{profile.directory}"
     label = f"{source.base} {step.name} ({profile.name})"
     space = Workspace(cache.area("build") / name, profile, label)
-    files = overlay(source, step)
+    files = {**overlay(source, step), **(more or {})}
     with cache.lock(space.path):
         space.obj.mkdir(parents=True, exist_ok=True)
         if not space.src.is_dir():

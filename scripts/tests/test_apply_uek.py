@@ -46,7 +46,9 @@ def test_each_series_applies_and_compiles_on_each_base(base, name):
 @pytest.mark.parametrize(("base", "name"), OURS)
 def test_the_trial_that_apply_makes_compiles_each_series_on_each_base(base, name):
     tree = sources.get(base).path
-    assert compiling.compile_touched(tree, plan.best(tree, name).files).startswith("compiled ")
+    trial = compiling.compile_touched(tree, plan.best(tree, name).files, compiling.Toolchain())
+    assert trial.compiled.startswith("compiled ")
+    assert trial.comparison.before
 
 
 def usual(*bases):

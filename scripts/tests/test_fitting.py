@@ -197,6 +197,53 @@ def test_a_build_with_the_default_base_takes_the_form_that_fits(tmp_path, shippe
     assert b"release_now(" in plan.patched_files(tree, second.patches)[FILE]
 
 
+def test_a_hook_and_its_check_follow_a_function_that_is_renamed(tmp_path, shipped):
+    shipped("5.10", STOCK.replace("drop", "update_lsm_rule"), {FILE: HOOK})
+    (data.PATCHES / "s.sites.toml").write_text(RULE.replace("drop", "update_lsm_rule"))
+    theirs = STOCK.replace("drop", "update_lsm_rules")
+    telling = {"kernel/auditfilter.c": "int update_lsm_rules(void);\n"}
+    assert result(tmp_path, "s", theirs, telling) == changed(theirs, HOOK)
+
+
+@pytest.mark.parametrize(("field", "added"), [("skb_list", "skb_list"), ("skb", "skb")])
+def test_a_feature_of_the_tree_picks_the_form_where_both_would_fit(tmp_path, shipped, field, added):
+    for base, word in (("5.10", "skb"), ("7.3", "skb_list")):
+        shipped(base, STOCK, {FILE: ("\tforget(", f"\tpurge(ab->{word});\n\tforget(")})
+    theirs = changed(STOCK, ("users = 0", "users = 1"))
+    tree = make_tree(tmp_path / "linux", {FILE: theirs, "kernel/audit.c": f"int {field};\n"})
+    for base in ("5.10", "7.3"):
+        assert f"purge(ab->{added});" in plan.best(tree, "s", base).files[FILE].decode()
+
+
+FIRST, SECOND = ("return n;", "return n + 1;"), ("forget(tree)", "forget_now(tree)")
+
+
+def test_an_optional_patch_is_left_out_whole_with_what_builds_on_it(tmp_path, shipped, monkeypatch):
+    both = {FILE: changed(STOCK, HOOK, ("u64 key", "u32 key"))}
+    shipped("5.10", STOCK, both, {FILE: FIRST}, {FILE: SECOND})
+    (data.PATCHES / "s.sites.toml").write_text(RULE)
+    theirs = changed(STOCK, (UNLINK, "\thlist_del_init(&e->node);\n"))
+    assert "conflicts" in refusal(tmp_path, "s", theirs)
+
+    pieces = {"audit: change 1": [], "audit: change 2": ["audit: change 1"]}
+    monkeypatch.setattr(plan, "pieces", lambda: pieces)
+    planned = plan.best(tmp_path / "linux", "s")
+    assert [change.status for change in planned.changes] == ["left as stock"] * 2 + ["applies"]
+    assert "finds `hlist_del_init(" in planned.account()
+    assert planned.files[FILE].decode() == changed(theirs, SECOND)
+    assert plan.best(tmp_path / "linux", "s", fuzz=0).having(plan.Status.CONFLICTS)
+
+
+def test_an_optional_patch_that_fits_is_still_refused_if_a_hook_is_missing(
+    tmp_path, shipped, monkeypatch
+):
+    shipped("5.10", STOCK, {FILE: HOOK})
+    (data.PATCHES / "s.sites.toml").write_text(RULE)
+    monkeypatch.setattr(plan, "pieces", lambda: {"audit: change 1": []})
+    other = {"kernel/audit_x.c": EXTRA % "list_del_rcu"}
+    assert "no hook for" in refusal(tmp_path, "s", STOCK, other)
+
+
 EXTRA = "void purge(struct audit_entry *victim)\n{\n\t%s(&victim->list);\n}\n"
 
 

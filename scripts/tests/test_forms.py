@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from auditperf.core import data
-from auditperf.series import catalog, code, fitting, sources
+from auditperf.series import catalog, code, fitting, plan, sources
 from auditperf.series.git import Repository
 from tiny_kernel import (
     AUDITSC,
@@ -23,7 +23,7 @@ from tiny_kernel import (
 )
 
 FILE = "kernel/auditsc.c"
-RENAMES = tomllib.loads((data.PATCHES / "renames.toml").read_text())["same"]
+RENAMES = [group for groups in fitting.renames().same.values() for group in groups]
 NEWEST_NAMES = {name: group[-1] for group in RENAMES for name in group}
 
 
@@ -84,6 +84,12 @@ def test_all_lists_the_whole_of_each_series_that_it_names():
         listed = catalog.load(base, "all").patches
         names = dict.fromkeys(patch.path.parent.name for patch in listed)
         assert list(listed) == [p for name in names for p in catalog.load(base, name).patches]
+
+
+def test_each_optional_piece_is_a_patch_and_comes_after_what_it_builds_on():
+    subjects = [patch.subject for patch in catalog.load(sources.bases()[-1], "all").patches]
+    for subject, needed in plan.pieces().items():
+        assert set(needed) <= set(subjects[: subjects.index(subject)])
 
 
 FIRST = {FILE: ("line5;", "five;\nint ours1;\nint ours2;\nint ours3;")}

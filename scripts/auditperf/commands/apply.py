@@ -1,7 +1,7 @@
 """Put a series on your own kernel tree, or take it off again.
 
-It decides by content, and changes nothing unless all of it fits and compiles. A git tree gets
-commits.
+It decides by content, and changes nothing unless the series fits and compiles. A patch whose code
+the tree has rewritten is left out, if the rest is right without it. A git tree gets commits.
 """
 
 from pathlib import Path
@@ -10,12 +10,11 @@ from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.kernel import compiling
 from auditperf.series import additions, applying, git, plan, sources, writing
 from auditperf.series.plan import PatchPlan, Status
 
 
-class Request(options.Request):
+class Request(options.TrialRequest):
     tree: Path = option(positional=True, type=Path, help="a git tree or an unpacked tarball")
     series: str | None = option(help="SERIES, SERIES/N for its first N patches, or a directory")
     selftests: bool = option(False, help="add both kselftests")
@@ -32,7 +31,6 @@ class Request(options.Request):
         choices=range(3),
         help="0 takes a hunk only line for line; 1 and 2 place it by its anchor (default: 1)",
     )
-    no_compile: bool = option(False, help="do not compile what it touches")
     dry_run: bool = option(False, short="-n", help="only say what would happen")
     undo: bool = option(False, help="take back the last apply")
 
@@ -74,14 +72,17 @@ def _apply(request: Request, tree: Path, version: str) -> None:
         print("nothing to do")
         return
     before = {name: plan.read(tree, name) for name in planned.files}
-    if request.no_compile:
-        print("NOT COMPILED: --no-compile was given")
-    else:
-        print(compiling.compile_touched(tree, planned.files))
+    trial = request.trial(tree, planned.files)
+    print(trial, flush=True)
+    if trial.comparison and trial.comparison.listed:
+        ui.warn("the vendor's build would stop at its kABI check; `export --vendor` avoids that")
     if edited := [name for name, content in before.items() if plan.read(tree, name) != content]:
         raise Error(f"{edited[0]} was edited meanwhile; nothing was changed")
+    share = f"{count} of {len(planned.changes)}"
+    if planned.left:
+        share += f", with {len(planned.left)} left as stock"
     if request.dry_run:
-        print(f"would apply {count} of {len(planned.changes)}; nothing was changed")
+        print(f"would apply {share}; nothing was changed")
     else:
         applying.apply(tree, planned)
-        print(f"applied {count} of {len(planned.changes)}; --undo takes that back")
+        print(f"applied {share}; --undo takes that back")

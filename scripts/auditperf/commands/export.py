@@ -1,6 +1,7 @@
 """Write a series, with its figures and selftests, ready for b4 or git send-email.
 
-It sends nothing and signs nothing.
+It sends nothing and signs nothing. With --vendor it writes any series as one patch for a vendor's
+own build of your tree, and checks that no exported symbol changes its CRC.
 """
 
 from pathlib import Path
@@ -11,13 +12,19 @@ from auditperf.commands.options import option
 from auditperf.core import data, hostcheck, ui
 from auditperf.core.errors import Error
 from auditperf.kernel import checking
-from auditperf.series import additions, catalog, exporting, git, plan, sources, writing
+from auditperf.series import additions, catalog, exporting, git, plan, sources, vendoring, writing
 from auditperf.series.catalog import Patch
 
+_FOR_MAILS = ("author", "reroll", "selftest", "module", "results")
+_FOR_VENDORS = ("config", "cc", "kabi", "no_compile")
 
-class Request(options.Request):
-    directory: Path = option(positional=True, type=Path, help="where to write; new or empty")
+
+class Request(options.TrialRequest):
+    target: Path = option(
+        positional=True, type=Path, help="a new or empty directory; with --vendor, the patch"
+    )
     series: str = option(required=True, help="a series of the base, or a directory")
+    vendor: bool = option(False, help="write one patch that keeps symbol CRCs, instead of mails")
     base: str | None = option(
         choices=sources.bases(), help="default: the best fit for --source, or the newest"
     )
@@ -45,10 +52,16 @@ class Request(options.Request):
 
 def run(request: Request) -> int:
     hostcheck.require("git")
-    writing.require_new(request.directory)
-    author = request.author and exporting.check_author(request.author)
-    if request.results and not request.results.is_dir():
-        raise Error(f"{request.results}: no such directory")
+    defaults = vars(Request(target=request.target, series=request.series))
+    for name in _FOR_MAILS if request.vendor else _FOR_VENDORS:
+        if vars(request)[name] != defaults[name]:
+            how = "does not go with" if request.vendor else "needs"
+            raise Error(f"--{name.replace('_', '-')} {how} --vendor")
+    (_write_for_vendor if request.vendor else _write_mails)(request)
+    return 0
+
+
+def _tree_and_base(request: Request) -> tuple[Path, str | None]:
     base = request.base or (None if request.source else sources.bases()[-1])
     if request.source and request.source.is_dir():
         tree = request.source.resolve()
@@ -56,6 +69,32 @@ def run(request: Request) -> int:
         tree = sources.get(base or sources.bases()[-1], request.source).path
     if git.is_tree(tree):
         git.require_clean(tree)
+    return tree, base
+
+
+def _write_for_vendor(request: Request) -> None:
+    vendoring.require_replaceable(request.target)
+    tree, base = _tree_and_base(request)
+    planned = vendoring.plan_for(tree, request.series, base)
+    changes = exporting.applicable(tree, planned)
+    print(planned.account(), flush=True)
+    files = vendoring.guarded(tree, planned.files)
+    trial = request.trial(tree, files)
+    print(trial, flush=True)
+    if trial.comparison and trial.comparison.changed:
+        raise Error("the patch would change those CRCs, so it was not written")
+    if not (trial.comparison or request.no_compile):
+        raise Error("the CRCs could not be compared; --no-compile writes the patch unchecked")
+    vendoring.write(tree, planned, files, request.target)
+    print(f"wrote {request.target}, which joins {len(changes)} of {len(planned.changes)} patches")
+
+
+def _write_mails(request: Request) -> None:
+    writing.require_new(request.target)
+    author = request.author and exporting.check_author(request.author)
+    if request.results and not request.results.is_dir():
+        raise Error(f"{request.results}: no such directory")
+    tree, base = _tree_and_base(request)
     selftests = [request.selftest] if request.selftest else list(additions.SELFTESTS)
     planned = additions.extend(
         tree,
@@ -65,7 +104,7 @@ def run(request: Request) -> int:
     )
     step = catalog.step(planned.base, request.series, optional=request.optional)
     measured = figures.paragraphs(request.results or data.RESULTS, planned.base, step)
-    into = request.directory.resolve()
+    into = request.target.resolve()
     cover, *patches = exporting.export(
         tree, planned, step, into, figures=measured, author=author, version=request.reroll
     )
@@ -77,4 +116,3 @@ def run(request: Request) -> int:
         raise Error("checkpatch has complaints; mend them before you send")
     ui.say("Review and sign each patch, and disclose what a model wrote, before you send:")
     ui.say("see Documentation/process/coding-assistants.rst in the kernel")
-    return 0

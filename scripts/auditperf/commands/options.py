@@ -14,14 +14,17 @@ from auditperf.bench.profile import PLAIN
 from auditperf.bench.result import STUDY_RULES
 from auditperf.core import cache, hostcheck, ui
 from auditperf.core.errors import Error
+from auditperf.kernel import compiling
 from auditperf.kernel.build import Builder
 from auditperf.kernel.guest import audit
 from auditperf.rulefile import RuleSet, host, names, reader, silence
 from auditperf.series import plan, sources
+from auditperf.series.fitting import Files
 from auditperf.series.sources import Source
 
 UNSET_UID = 2**32 - 1
 MEASURED_PROFILES = ("bench", "production")
+_TRIAL = "compiling what the series touches, and comparing symbol CRCs"
 
 
 class Unchosen(str):
@@ -131,6 +134,31 @@ def report_directory(chosen: Path | None, name: str) -> Path:
     # Find out now, and not after the builds, if it is not writable.
     tempfile.TemporaryFile(dir=directory).close()
     return directory
+
+
+class TrialRequest(Request):
+    """Of a command that compiles what a series touches in the user's tree."""
+
+    config: Path | None = option(
+        type=existing_file,
+        metavar="FILE",
+        heading=_TRIAL,
+        help="compile with this config (default: the tree's .config, or defconfig)",
+    )
+    cc: str = option("gcc", heading=_TRIAL, help="the compiler (default: %(default)s)")
+    kabi: Path | None = option(
+        type=existing_file,
+        metavar="FILE",
+        heading=_TRIAL,
+        help="the vendor's list, such as Module.kabi_x86_64 (default: the tree's)",
+    )
+    no_compile: bool = option(False, heading=_TRIAL, help="do neither")
+
+    def trial(self, tree: Path, files: Files) -> compiling.Trial:
+        if self.no_compile:
+            return compiling.Trial("NOT COMPILED: --no-compile was given")
+        toolchain = compiling.Toolchain(self.cc, self.config, self.kabi)
+        return compiling.compile_touched(tree, files, toolchain)
 
 
 class SourceRequest(Request):

@@ -1,15 +1,17 @@
-"""Compiles the audit objects alone: for a step's new warnings, and as a trial before `apply`."""
+"""Compiles the audit objects alone: for a step's new warnings, and to try the user's tree."""
 
 import re
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
-from auditperf.kernel import build, kconfig
+from auditperf.kernel import build, crcs, kconfig
 from auditperf.kernel.kconfig import Profile
 from auditperf.series import catalog, code, plan, writing
 from auditperf.series.catalog import Step
@@ -25,15 +27,20 @@ _LIBGCC = re.compile(r"__u?(?:div|mod|divmod)di[34]")
 _GENERATED = re.compile(r"\.config|\.git|include/config|(arch/[^/]+/)?include/generated")
 # kbuild changes into some of these and then uses `..`, which would lead out of a link.
 _OPENED = re.compile(r"include|arch(/[^/]+(/include)?)?|tools(/build|/objtool|/lib(/subcmd)?)?")
-# These need other programs, or turn a newer compiler's warnings about stock code into errors.
+# Those that are unset need other programs, or make errors of a newer compiler's warnings.
 _SETTINGS = """
 CONFIG_NET=y
 CONFIG_AUDIT=y
+CONFIG_MODULES=y
+CONFIG_MODVERSIONS=y
 # CONFIG_WERROR is not set
 # CONFIG_DEBUG_INFO_BTF is not set
 # CONFIG_GCC_PLUGINS is not set
 # CONFIG_RUST is not set
 """
+_FILE_SYSTEMS = "CONFIG_XFS_FS=m\nCONFIG_BTRFS_FS=m\nCONFIG_OVERLAY_FS=m\nCONFIG_EXT4_FS=y\n"
+# The same for an old tree's tools and EL 8's Makefile. An old objtool crashes on a new gcc's code.
+_LENIENT = ("WERROR=0", "DISABLE_WERROR=1", "HOSTCFLAGS=-Wno-error", "SKIP_STACK_VALIDATION=1")
 _SHOWN = 8
 
 
@@ -158,12 +165,31 @@ class _Shadow:
 
     path: Path
     log: Path
+    compiler: str
 
     def make(self, *targets: str) -> None:
         obj, what = self.path / "obj", f"make {' '.join(targets)}"
-        command = ["make", "-s", f"-j{build.JOBS}", f"O={obj}"]
-        command += [*build.toolchain_variables("gcc", obj, signs=False), *targets]
+        command = ["make", "-s", f"-j{build.JOBS}", f"O={obj}", *_LENIENT]
+        command += [*build.toolchain_variables(self.compiler, obj, signs=False), *targets]
         proc.logged(what, command, self.log, cwd=self.path / "src", env=build.REPRODUCIBLE)
+
+    def unmade(self, targets: Sequence[str], *variables: str) -> list[str]:
+        """Make all of `targets` that can be made, and return the others."""
+        paths = {name: self.path / "obj" / name for name in targets}
+        for path in paths.values():
+            path.unlink(missing_ok=True)
+        if targets:
+            with suppress(Error):
+                self.make("-k", *variables, *targets)
+        return [name for name, path in paths.items() if not path.is_file()]
+
+    def crcs(self, files: Iterable[str]) -> crcs.Crcs:
+        """Of those among the C files `files` that the config builds."""
+        targets = {name.removesuffix(".c") + ".i": name for name in sorted(files)}
+        found: dict[tuple[str, str], str] = {}
+        for target in targets.keys() - self.unmade(list(targets), crcs.MAKE_VARIABLE):
+            found |= crcs.parse(targets[target], (self.path / "obj" / target).read_text("utf-8"))
+        return found
 
     def configure(self, *settings: str) -> None:
         config = self.path / "obj/.config"
@@ -192,14 +218,16 @@ def _link(tree: Path, shadow: Path, opened: set[str], inside: Path = Path()) -> 
             (shadow / name).symlink_to(path)
 
 
-def _configure(shadow: _Shadow, tree: Path) -> str:
-    """Use the tree's own config if it audits syscalls."""
+def _configure(shadow: _Shadow, tree: Path, given: str) -> str:
+    """Use the config that was given, or else the tree's own if it audits syscalls."""
     own = tree / ".config"
     (shadow.path / "obj").mkdir()
     start, name = own.read_text("utf-8", "replace") if own.is_file() else "", "the tree's .config"
-    if kconfig.options(start).get("CONFIG_AUDITSYSCALL") != "y":
+    if given:
+        start, name = given, "your config"
+    elif kconfig.options(start).get("CONFIG_AUDITSYSCALL") != "y":
         shadow.make("defconfig")
-        start, name = shadow.config, "defconfig"
+        start, name = shadow.config + _FILE_SYSTEMS, "defconfig"
     shadow.configure(start, _SETTINGS)
     if kconfig.options(shadow.config).get("CONFIG_AUDITSYSCALL") != "y":
         raise Error("CONFIG_AUDITSYSCALL cannot be turned on")
@@ -214,42 +242,93 @@ def _errors(log: Path) -> Sequence[str]:
     return list(dict.fromkeys(found))[:_SHOWN]
 
 
-def compile_touched(tree: Path, files: Files) -> str:
-    """Say what was compiled, or why nothing could be. It is an error if only `files` fail."""
+@dataclass(frozen=True)
+class Trial:
+    """What `compile_touched` found."""
+
+    compiled: str
+    """What was compiled, or why nothing could be."""
+    comparison: crcs.Comparison | None = None
+    why_not_compared: str = ""
+
+    def __str__(self) -> str:
+        if self.why_not_compared:
+            return f"{self.compiled}\nCRCS NOT COMPARED: {self.why_not_compared}"
+        return f"{self.compiled}\n{self.comparison}" if self.comparison else self.compiled
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """How the user's tree is to be compiled, and what its CRCs are held against."""
+
+    compiler: str = "gcc"
+    config: Path | None = None
+    kabi: Path | None = None
+
+
+def _names(objects: Iterable[str]) -> str:
+    return ", ".join(name.removeprefix("kernel/") for name in objects)
+
+
+def _exporting(tree: Path, wanted: Iterable[str]) -> set[str]:
+    files = {name.removesuffix(".o") + ".c" for name in wanted}
+    return {name for name in files if crcs.exports(code.decode(plan.read(tree, name) or b""))}
+
+
+def _excused(shadow: _Shadow, tree: Path, files: Files, failed: Sequence[str]) -> None:
+    """Raise the errors of `failed`, unless those objects fail without `files` too."""
+    errors = _errors(shadow.log)
+    shadow.lay({n: (tree / n).read_bytes() if (tree / n).is_file() else None for n in files})
+    control = replace(shadow, log=shadow.log.with_stem(f"{shadow.log.stem}-unpatched"))
+    # A new file has no unpatched form, and stands or falls with the code that it serves.
+    stock = {n if (tree / n).with_suffix(".c").is_file() else "kernel/auditsc.o" for n in failed}
+    if len(control.unmade(sorted(stock))) < len(stock):
+        lines = ["the tree compiles, but not with these patches; nothing was changed", *errors]
+        raise Error("\n  ".join(lines), shadow.log)
+
+
+def compile_touched(tree: Path, files: Files, toolchain: Toolchain) -> Trial:
+    """Compile what `files` affect, and compare its CRCs. It is an error if only `files` fail."""
     if not (wanted := objects(tree, files, files)):
-        return "there is no kernel code to compile"
-    stock = [name for name in wanted if (tree / name).with_suffix(".c").is_file()]
-    key = cache.digest(bytes(tree))
+        return Trial("there is no kernel code to compile")
+    if not shutil.which(toolchain.compiler) and toolchain.compiler != "gcc":
+        raise Error(f"there is no compiler {toolchain.compiler}")
+    given = Profile("apply", (), user_config=toolchain.config).start()
+    kabi, is_wide = crcs.find_list(tree, toolchain.kabi), crcs.reaches_modules(tree, files)
+    exporters = _exporting(tree, wanted)
+    if kabi and is_wide:
+        exporters.update(crcs.exporters(tree, kabi.symbols))
+    log = cache.area("logs") / f"apply-{cache.digest(bytes(tree))}.log"
     with (
         tempfile.TemporaryDirectory(prefix="auditperf-") as directory,
         ui.progress(f"trying to compile {len(wanted)} objects"),
     ):
-        shadow = _Shadow(Path(directory), cache.area("logs") / f"apply-{key}.log")
+        shadow = _Shadow(Path(directory), log, toolchain.compiler)
         try:
             hostcheck.require("build")
             opened = {str(parent) for name in files for parent in Path(name).parents}
             _link(tree, shadow.path / "src", opened)
-            config = _configure(shadow, tree)
+            config = _configure(shadow, tree, given)
             shadow.make("prepare")
+            before = shadow.crcs(exporters)
             shadow.lay(files)
         except (Error, OSError) as failure:
-            return f"NOT COMPILED: the tree could not be prepared here: {failure}"
-        try:
-            if MODULE_OBJECT in wanted:
-                shadow.configure(shadow.config, "CONFIG_DEBUG_FS=y", "CONFIG_AUDIT_BENCHMARK=y")
-            shadow.make(*wanted)
-        except Error:
-            errors = _errors(shadow.log)
-        else:
-            if skipped := [name for name in wanted if not (shadow.path / "obj" / name).is_file()]:
-                return f"NOT COMPILED: {config} leaves out {', '.join(skipped)}"
-            return f"compiled {', '.join(Path(name).name for name in wanted)} with {config}"
+            return Trial(f"NOT COMPILED: the tree could not be prepared here: {failure}")
+        after = shadow.crcs({file for file, _ in before})
+        settings = kconfig.options(shadow.config)
+        if MODULE_OBJECT in wanted:
+            shadow.configure(shadow.config, "CONFIG_DEBUG_FS=y", "CONFIG_AUDIT_BENCHMARK=y")
+        if failed := shadow.unmade(wanted):
+            _excused(shadow, tree, files, failed)
 
-        shadow.lay({n: (tree / n).read_bytes() if (tree / n).is_file() else None for n in files})
-        control = _Shadow(shadow.path, shadow.log.with_name(f"apply-{key}-unpatched.log"))
-        try:
-            control.make(*stock or ["kernel/auditsc.o"])
-        except Error as failure:
-            return f"NOT COMPILED: the unpatched tree does not compile here either: {failure}"
-        lines = ["the tree compiles, but not with these patches; nothing was changed", *errors]
-        raise Error("\n  ".join(lines), shadow.log)
+    if any(name.startswith("kernel/audit") for name in failed) or failed == wanted:
+        cause = next(iter(_errors(log)), f"{config} leaves out {_names(failed)}")
+        return Trial(f"NOT COMPILED: the unpatched tree does not compile here either: {cause}")
+    compiled = f"compiled {_names(name for name in wanted if name not in failed)} with {config}"
+    if failed:
+        compiled += f"\nthat config builds no {_names(failed)}, with or without the patches"
+    if settings.get("CONFIG_GENDWARFKSYMS") == "y":
+        return Trial(compiled, None, f"{config} takes them from DWARF, and not from genksyms")
+    if exporters and not before:
+        return Trial(compiled, None, f"the tree's genksyms gave none with {config}")
+    return Trial(compiled, crcs.Comparison(before, after, kabi, is_wide))

@@ -100,6 +100,8 @@ def _refusal(tree: Path, planned: PatchPlan) -> str:
 def require_ready(tree: Path, planned: PatchPlan) -> None:
     if planned.having(Status.CONFLICTS):
         raise Error(_refusal(tree, planned))
+    if len(planned.left) == len(planned.changes):
+        raise Error(f"no patch of {planned.name} fits the tree; nothing was changed")
     if tree.is_relative_to(cache.root().resolve()):
         raise Error(f"{tree} is in auditperf's cache; `auditperf edit` makes a tree to change")
     if git.is_tree(tree):

@@ -122,13 +122,14 @@ def names(base: str) -> list[str]:
 
 
 def load(base: str, name: str) -> Series:
-    """One of the base's own series, or any directory that has a quilt series file."""
+    """One of the base's own series, any directory that has a quilt series file, or one patch."""
     path = data.PATCHES / base / name if name in names(base) else Path(name).resolve()
+    if path.is_file():
+        return Series(path.name, path.parent, (Patch(path),), ())
     if not (path / "series").is_file():
         known = ", ".join(names(base))
-        raise Error(
-            f"no series {name!r} for {base}; use {known}, or a directory with a series file"
-        )
+        others = "a patch, or a directory with a series file"
+        raise Error(f"no series {name!r} for {base}; use {known}, {others}")
     listing = (path / "series").read_text("utf-8-sig", errors="replace")
     if "\0" in listing:
         raise Error(f"{path / 'series'} has NUL bytes; save it as UTF-8")

@@ -35,6 +35,11 @@ def is_c(name: str) -> bool:
     return name.endswith((".c", ".h"))
 
 
+def is_public_header(name: str) -> bool:
+    """Whether a module that is built outside the tree can include it."""
+    return re.match(r"(?:arch/[^/]+/)?include/", name) is not None
+
+
 def name_of(heading: str) -> str:
     """What a definition that starts with this text defines."""
     found = _NAME.search(heading)

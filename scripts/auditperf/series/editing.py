@@ -266,7 +266,7 @@ class _Carrier:
     def __init__(self, revision: _Revision, theirs: Series, source: Path, tree: Path) -> None:
         self.revision, self.theirs, self.source = revision, theirs.patches, source
         patches = (*theirs.patches, *revision.old.patches, *revision.new)
-        self.names = {fitting.NAMES_HEADER, *(name for patch in patches for name in patch.files)}
+        self.names = fitting.renames().files | {name for patch in patches for name in patch.files}
         tree.mkdir()
         git.copy_files(source, self.names, tree)
         self.repository = Repository.create(tree, "base")

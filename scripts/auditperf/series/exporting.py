@@ -12,7 +12,7 @@ from auditperf.core.errors import Error
 from auditperf.series import catalog, git, sources, writing
 from auditperf.series.catalog import COVER, PLACEHOLDER, Cover, Patch, Step
 from auditperf.series.git import Repository
-from auditperf.series.plan import PatchPlan, Status
+from auditperf.series.plan import Change, PatchPlan, Status
 
 DISCLOSURE = "These patches and this letter were written by a language model."
 # The kernel's submitting-patches.rst requires this of a model's patches. It is no signature.
@@ -27,6 +27,14 @@ def check_author(author: str) -> str:
     return author
 
 
+def applicable(tree: Path, planned: PatchPlan) -> list[Change]:
+    if planned.having(Status.CONFLICTS) or len(planned.left) == len(planned.changes):
+        raise Error(f"{planned.name} does not fit {tree}:\n{planned.account()}")
+    if not (changes := planned.having(Status.APPLIES)):
+        raise Error(f"{tree} has all of {planned.name} already; export from a tree without it")
+    return changes
+
+
 def export(
     tree: Path,
     planned: PatchPlan,
@@ -38,12 +46,10 @@ def export(
     version: int | None,
 ) -> list[Path]:
     """Make the patches anew against `tree`, so that they apply to it with no fuzz."""
-    if planned.having(Status.CONFLICTS):
-        raise Error(f"{planned.name} does not fit {tree}:\n{planned.account()}")
-    if not (changes := planned.having(Status.APPLIES)):
-        raise Error(f"{tree} has all of {planned.name} already")
+    changes = applicable(tree, planned)
     if len(parts := dict.fromkeys(patch.path.parent.name for patch in step.patches)) > 1:
-        raise Error(f"{planned.name} is several series; export {' and '.join(parts)} one by one")
+        advice = f"export {' and '.join(parts)} one by one, or give --vendor for a single patch"
+        raise Error(f"{planned.name} is several series; {advice}")
     written = step.patches[0].path.with_name(COVER)
     if not written.is_file() or PLACEHOLDER.search(written.read_text("utf-8-sig")):
         raise Error(f"write the subject and text of {written} first")
@@ -84,6 +90,8 @@ def _letter(
     facts = [f"The series is against Linux {sources.tree_version(tree)}."]
     if present := [change.subject for change in planned.having(Status.PRESENT)]:
         facts.append(f"Left out, because that tree has it already: {_quoted(present)}.")
+    if rewritten := [change.subject for change in planned.left]:
+        facts.append(f"Left out, because that tree has other code there: {_quoted(rewritten)}.")
     whole = catalog.load(planned.base, str(written.parent))
     if (left := whole.patches[len(step.patches) :]) and len(left) <= whole.optional:
         facts.append(f"Left out as optional: {_quoted([patch.subject for patch in left])}.")

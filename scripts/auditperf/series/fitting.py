@@ -1,11 +1,13 @@
 """The one patch applier. It works on contents in memory, and writes nothing."""
 
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
+from functools import cache as memoize
 from itertools import pairwise
+
+import msgspec
 
 from auditperf.core import data
 from auditperf.series import code, placing
@@ -15,8 +17,25 @@ from auditperf.series.placing import Misfit, Mode, Splice
 Files = Mapping[str, bytes | None]
 """Contents by path in the tree. None is a file that does not exist."""
 
-NAMES_HEADER = "kernel/audit.h"
 _RENAMES = data.PATCHES / "renames.toml"
+
+
+class Renames(msgspec.Struct):
+    """patches/renames.toml, which says what each table means."""
+
+    same: dict[str, list[list[str]]]
+    moved: dict[str, str]
+    features: dict[str, str]
+
+    @property
+    def files(self) -> set[str]:
+        """Those that show how a tree differs."""
+        return {*self.same, *self.features.values()}
+
+
+@memoize
+def renames() -> Renames:
+    return msgspec.toml.decode(_RENAMES.read_bytes(), type=Renames)
 
 
 @dataclass(frozen=True)
@@ -98,36 +117,70 @@ def text(files: Files, name: str) -> str:
     return code.decode(files.get(name) or b"")
 
 
+def _has(files: Files, name: str, phrase: str) -> bool:
+    return bool(code.read(text(files, name)).find(code.read(phrase).words))
+
+
+def _whole(phrase: str) -> str:
+    return rf"(?<!\w){re.escape(phrase)}(?!\w)"
+
+
 def spelling(files: Files, name: str) -> dict[str, str]:
     """For the file `name`: what this tree calls each name that it lacks and other kernels have."""
-    groups = tomllib.loads(_RENAMES.read_text("utf-8"))["same"]
-    known, content = set(code.read(text(files, NAMES_HEADER)).words), text(files, name)
-    pairs = ((old, new) for group in groups for new in known & {*group} for old in group)
-    return {old: new for old, new in pairs if old not in known and old not in content}
+    names: dict[str, str] = {}
+    for telling, groups in renames().same.items():
+        for group in groups:
+            known = [phrase for phrase in group if _has(files, telling, phrase)]
+            names |= {old: new for new in known for old in group if old not in known}
+    content = text(files, name)
+    return {old: new for old, new in names.items() if not _is_in(old, content)}
+
+
+def _is_in(phrase: str, content: str) -> bool:
+    return phrase in content and re.search(_whole(phrase), content) is not None
 
 
 def respelled(new_code: str, names: Mapping[str, str]) -> str:
     for old, new in names.items():
-        new_code = re.sub(rf"\b{old}\b", new, new_code)
+        if old in new_code:
+            new_code = re.sub(_whole(old), new, new_code)
     return new_code
 
 
 def renamed(form: Form, files: Files) -> Form:
     """Spell the names that kernels have changed as this tree does."""
     names = {name: spelling(files, name) for name in {hunk.file for hunk in form.hunks}}
-    lines = (tuple(respelled(line, names[h.file]) for line in h.lines) for h in form.hunks)
-    return Form(form.base, [replace(h, lines=n) for h, n in zip(form.hunks, lines, strict=True)])
+    hunks = []
+    for hunk in form.hunks:
+        heading, *lines = (respelled(t, names[hunk.file]) for t in (hunk.heading, *hunk.lines))
+        hunks.append(replace(hunk, heading=heading, lines=tuple(lines)))
+    return Form(form.base, hunks)
+
+
+def suited(forms: Sequence[Form], files: Files) -> tuple[list[Form], list[Note]]:
+    """The forms that are made for the features of this tree, and why the others are not."""
+    added = {
+        form.base: "".join(line for hunk in form.hunks for line in hunk.side("+")) for form in forms
+    }
+    kept, notes = list(forms), []
+    for word, name in renames().features.items():
+        if not (users := {base for base, lines in added.items() if _is_in(word, lines)}):
+            continue
+        is_there = _has(files, name, word)
+        if any((form.base in users) != is_there for form in kept):
+            kept = [form for form in kept if (form.base in users) == is_there]
+            notes.append(Note(name, None, f"has {'' if is_there else 'no '}`{word}`"))
+    return kept, notes
 
 
 def _placed(hunk: Hunk, content: str, mode: Mode) -> Sequence[Splice | Misfit]:
     """In the hunk's own function, or else where another series has moved that function's body."""
     answers = placing.place(hunk, content, mode)
-    if any(isinstance(answer, Misfit) for answer in answers):
-        moved = tomllib.loads(_RENAMES.read_text("utf-8"))["moved"]
-        if (name := moved.get(code.name_of(hunk.heading))) and name in content:
-            there = placing.place(hunk.within(name), content, mode)
-            if all(isinstance(answer, Splice) for answer in there):
-                return there
+    name = renames().moved.get(code.name_of(hunk.heading))
+    if name and name in content and any(isinstance(answer, Misfit) for answer in answers):
+        there = placing.place(hunk.within(name), content, mode)
+        if all(isinstance(answer, Splice) for answer in there):
+            return there
     return answers
 
 

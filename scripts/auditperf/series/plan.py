@@ -1,7 +1,8 @@
 """Works out, by content alone, what a series would do to a tree. The tree is only read."""
 
 import re
-from collections.abc import Iterator, Sequence
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache as memoize
@@ -16,12 +17,14 @@ from auditperf.series.placing import Mode
 from auditperf.series.sites import Rule
 
 DEFAULT_FUZZ = 1
+_PIECES = data.PATCHES / "pieces.toml"
 _HOOKS = "the check of the hooks and short cuts"
 
 
 class Status(StrEnum):
     APPLIES = "applies"
     PRESENT = "already present"
+    LEFT = "left as stock"
     CONFLICTS = "conflicts"
 
 
@@ -54,6 +57,10 @@ class PatchPlan:
         return [change for change in self.changes if change.status is status]
 
     @property
+    def left(self) -> list[Change]:
+        return self.having(Status.LEFT)
+
+    @property
     def files(self) -> Files:
         changes = self.having(Status.APPLIES)
         return {name: content for change in changes for name, content in change.files.items()}
@@ -74,9 +81,10 @@ def read(tree: Path, name: str) -> bytes | None:
 
 
 def _forms(patch: Patch) -> dict[str, Patch]:
-    """The patch, and then those of the other bases that have its series and subject."""
+    """The patch, and then those of the other bases with its series and subject, nearest first."""
     forms, name = {patch.base or "": patch}, patch.path.parent.name
-    for base in sources.bases() if patch.base else ():
+    bases = sources.bases() if patch.base else []
+    for base in sorted(bases, key=lambda b: abs(bases.index(b) - bases.index(patch.base or b))):
         if base not in forms and name in catalog.names(base):
             for other in catalog.load(base, name).patches:
                 if other.subject == patch.subject:
@@ -102,19 +110,18 @@ def _change(patch: Patch, fit: Fit, original: Files, before: Files) -> Change:
     return Change(patch.subject, status, details, fit.files, patch.body, author, fit.misfit)
 
 
-def _tolerant(tree: Path, patches: Sequence[Patch], exact: bool) -> list[Change]:
-    offers = {patch: {"": patch} if exact else _forms(patch) for patch in patches}
-    names = {name for offer in offers.values() for each in offer.values() for name in each.files}
-    original = {name: read(tree, name) for name in (*names, fitting.NAMES_HEADER)}
-    forms = {
-        patch: [
-            fitting.renamed(Form(b, code.parse_patch(p.path)), original) for b, p in offer.items()
-        ]
-        for patch, offer in offers.items()
-    }
-    # Later patches rewrite the lines of earlier ones, so peel those present off from the top.
+@memoize
+def pieces() -> Mapping[str, Sequence[str]]:
+    """The subjects of the patches that a series is right without, and those that each builds on."""
+    return tomllib.loads(_PIECES.read_text("utf-8"))
+
+
+def _present(
+    forms: Mapping[Patch, Sequence[Form]], original: Files, exact: bool
+) -> dict[Patch, tuple[int, int]]:
+    """Later patches rewrite the lines of earlier ones, so peel those present off from the top."""
     peeled, present = dict(original), {}
-    for patch in reversed(patches):
+    for patch in (patch for patch in reversed(list(forms)) if forms[patch]):
         if (back := fitting.fit(peeled, forms[patch], Mode(exact, True, False))).problems:
             continue
         again = fitting.fit(peeled, forms[patch], Mode(exact, explain=False))
@@ -123,23 +130,56 @@ def _tolerant(tree: Path, patches: Sequence[Patch], exact: bool) -> list[Change]
         ):
             peeled |= back.files
             present[patch] = back.misfit
+    return present
 
-    files, changes = dict(original), []
+
+def _fit(patch: Patch, forms: Sequence[Form], original: Files, files: Files, exact: bool) -> Change:
+    fit, (hunk, *others) = fitting.fit(files, forms, Mode(exact)), forms[0].hunks
+    if (
+        (fit.problems or fit.borrowed)
+        and not others
+        and placing.has_reshaped(hunk, fitting.text(files, hunk.file))
+    ):
+        return Change(patch.subject, Status.PRESENT, [f"{hunk.file}: in another form"])
+    if forms[0].base != (patch.base or "") and not (exact or fit.borrowed or fit.problems):
+        fit = replace(fit, borrowed=[f"in the form for {forms[0].base}"])
+    return _change(patch, fit, original, files)
+
+
+def _tolerant(
+    tree: Path, patches: Sequence[Patch], exact: bool, unwanted: Mapping[str, str]
+) -> list[Change]:
+    offers = {patch: {"": patch} if exact else _forms(patch) for patch in patches}
+    names = {name for offer in offers.values() for each in offer.values() for name in each.files}
+    original = {name: read(tree, name) for name in names | fitting.renames().files}
+    forms, unsuited = {}, {}
+    for patch, offer in offers.items():
+        parsed = (Form(base, code.parse_patch(each.path)) for base, each in offer.items())
+        respelled = [fitting.renamed(form, original) for form in parsed]
+        forms[patch], unsuited[patch] = fitting.suited(respelled, original)
+    present = _present(forms, original, exact)
+
+    files = dict(original)
+    changes: list[Change] = []
     for patch in patches:
+        subject = patch.subject
+        left = {change.subject for change in changes if change.status is Status.LEFT}
         if patch in present:
-            changes.append(Change(patch.subject, Status.PRESENT, misfit=present[patch]))
-            continue
-        fit, (hunk, *others) = fitting.fit(files, forms[patch], Mode(exact)), forms[patch][0].hunks
-        if (
-            (fit.problems or fit.borrowed)
-            and not others
-            and placing.has_reshaped(hunk, fitting.text(files, hunk.file))
-        ):
-            changes.append(Change(patch.subject, Status.PRESENT, [f"{hunk.file}: in another form"]))
-            continue
-        changes.append(_change(patch, fit, original, files))
-        # Go on with the edits that did fit, so that later patches are judged fairly.
-        files |= fit.files
+            change = Change(subject, Status.PRESENT, misfit=present[patch])
+        elif subject in unwanted:
+            change = Change(subject, Status.LEFT, [unwanted[subject]])
+        elif lacked := [other for other in pieces().get(subject, ()) if other in left]:
+            change = Change(subject, Status.LEFT, [f'it builds on "{lacked[0]}"'])
+        elif forms[patch]:
+            change = _fit(patch, forms[patch], original, files, exact)
+        else:
+            details = [note.against(original, original) for note in unsuited[patch]]
+            change = Change(subject, Status.CONFLICTS, details)
+        if change.status is Status.CONFLICTS and subject in pieces() and not exact:
+            change = Change(subject, Status.LEFT, change.details)
+        changes.append(change)
+        # After a conflict, go on with the edits that did fit, so that the rest is judged fairly.
+        files |= change.files
     return changes
 
 
@@ -151,12 +191,15 @@ def _has_all_of(name: str, patches: Sequence[Patch]) -> bool:
 
 def _unhooked(tree: Path, planned: PatchPlan, patches: Sequence[Patch]) -> Iterator[str]:
     """What the rules in patches/*.sites.toml find wrong with the patched tree."""
-    parsed = [hunk for patch in patches for hunk in code.parse_patch(patch.path)]
+    left = {change.subject for change in planned.left}
+    taken = [patch for patch in patches if patch.subject not in left]
+    parsed = [hunk for patch in taken for hunk in code.parse_patch(patch.path)]
     added = "".join(line for hunk in parsed for line in hunk.side("+"))
     files = planned.files
     touched = {*files, *(hunk.file for hunk in parsed)}
+    telling = {name: read(tree, name) for name in fitting.renames().files}
     for path in sorted(data.PATCHES.glob("*.sites.toml")):
-        rule = Rule.load(path).due(added, touched)
+        rule = Rule.load(path).due(added, touched).respelled(telling)
         if not (original := {name: read(tree, name) for name in rule.files_to_read(tree, touched)}):
             continue
         patched = {name: files.get(name, old) for name, old in original.items()}
@@ -176,7 +219,13 @@ def _numbers(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", version)] + [0, 0]
 
 
-def _best(tree: Path, name: str, offers: dict[str, Sequence[Patch]], fuzz: int) -> PatchPlan:
+def _best(
+    tree: Path,
+    name: str,
+    offers: dict[str, Sequence[Patch]],
+    fuzz: int,
+    unwanted: Mapping[str, str],
+) -> PatchPlan:
     """Version numbers only break ties."""
     major, minor, *_ = _numbers(sources.tree_version(tree))
 
@@ -186,13 +235,14 @@ def _best(tree: Path, name: str, offers: dict[str, Sequence[Patch]], fuzz: int) 
 
     def misfit(plan: PatchPlan) -> tuple[float, ...]:
         sums = map(sum, zip(*(change.misfit for change in plan.changes), strict=True))
-        return (len(plan.having(Status.CONFLICTS)) / len(plan.changes), *sums)
+        conflicts = len(plan.having(Status.CONFLICTS)) / len(plan.changes)
+        return (conflicts, len(plan.left), *sums)
 
     # A directory is the same series for every base.
     order = list({tuple(offers[b]): b for b in sorted(offers, key=distance)[::-1]}.values())[::-1]
     chosen = PatchPlan(order[0], name, _verbatim(tree, offers[order[0]]))
-    if chosen.having(Status.CONFLICTS):
-        plans = (PatchPlan(base, name, _tolerant(tree, offers[base], not fuzz)) for base in order)
+    if unwanted or chosen.having(Status.CONFLICTS):
+        plans = (PatchPlan(b, name, _tolerant(tree, offers[b], not fuzz, unwanted)) for b in order)
         chosen = min(plans, key=misfit)
     return _checked(tree, chosen, offers[chosen.base])
 
@@ -204,8 +254,12 @@ def best(
     fuzz: int = DEFAULT_FUZZ,
     *,
     optional: bool = True,
+    unwanted: Mapping[str, str] | None = None,
 ) -> PatchPlan:
-    """Try each base's form of the series or step `name`, or start from that of `base`."""
+    """Try each base's form of the series or step `name`, or start from that of `base`.
+
+    `unwanted` has the subjects of patches to leave out, each with the reason.
+    """
     offers: dict[str, Sequence[Patch]] = {}
     failures = []
     for candidate in [base] if base else sources.bases():
@@ -217,7 +271,7 @@ def best(
         raise failures[-1]
     if not all(offers.values()):
         raise Error("the baseline has no patch to apply")
-    return _best(tree, name, offers, fuzz)
+    return _best(tree, name, offers, fuzz, unwanted or {})
 
 
 def _fitted(planned: PatchPlan, patches: Sequence[Patch]) -> dict[str, bytes | None]:
@@ -225,6 +279,9 @@ def _fitted(planned: PatchPlan, patches: Sequence[Patch]) -> dict[str, bytes | N
         directories = dict.fromkeys(str(patch.path.parent) for patch in patches)
         raise Error(f"{' with '.join(directories)} does not fit the tree:\n{planned.account()}")
     for change in planned.changes:
+        if change.status is Status.LEFT:
+            _say_once(f'"{change.subject}" is left as stock: {change.details[0]}')
+            continue
         for detail in change.details:
             _say_once(f'review how "{change.subject}" fits the tree: {detail}')
     return dict(planned.files)
@@ -237,15 +294,20 @@ def exact_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]
 
 def patched_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]:
     """What `apply` would make of the files that `patches` touch. None is a deleted file."""
+    return _fitted(of_patches(tree, patches), patches)
+
+
+def of_patches(tree: Path, patches: Sequence[Patch]) -> PatchPlan:
+    """The plan for the patches of a step."""
     if not patches:
-        return {}
+        return PatchPlan("", "", ())
     base, name = patches[0].base, patches[0].path.parent.name
     whole = catalog.load(base, name).patches if base else ()
     if not base or tuple(patches) != whole[: len(patches)]:
         changes = _verbatim(tree, patches)
         if PatchPlan("", "", changes).having(Status.CONFLICTS):
-            changes = _tolerant(tree, patches, exact=False)
-        return _fitted(_checked(tree, PatchPlan("", "", changes), patches), patches)
+            changes = _tolerant(tree, patches, exact=False, unwanted={})
+        return _checked(tree, PatchPlan("", "", changes), patches)
 
     # Choose by the whole series, so that all of its steps have the same form.
     planned = best(tree, name, None if base == sources.DEFAULT_BASE else base)
@@ -255,9 +317,9 @@ def patched_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | Non
         theirs = catalog.load(planned.base, name).patches
         # Newer bases lack the first patches of a series, which have gone upstream.
         if not (theirs := theirs[: max(len(theirs) - len(whole) + len(patches), 0)]):
-            return {}
-        planned = _best(tree, name, {planned.base: theirs}, DEFAULT_FUZZ)
-    return _fitted(planned, patches)
+            return PatchPlan("", "", ())
+        planned = _best(tree, name, {planned.base: theirs}, DEFAULT_FUZZ, {})
+    return planned
 
 
 _say_once = memoize(ui.say)

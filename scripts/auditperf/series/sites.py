@@ -7,7 +7,7 @@ it. Only the result is read, so nothing rests on where the applier thinks that i
 import re
 import subprocess
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,9 +16,9 @@ import msgspec
 
 from auditperf.core import cache, proc
 from auditperf.core.errors import Error
-from auditperf.series import code
+from auditperf.series import code, fitting
 from auditperf.series.code import Code, Item
-from auditperf.series.fitting import Note
+from auditperf.series.fitting import Files, Note
 
 _NOT_KERNEL = (".git", ".auditperf", ".pc", "Documentation", "samples", "scripts", "tools")
 _NUMBER = r"(0x[0-9a-fA-F]+|0|[1-9]\d*)[uUlL]*"
@@ -160,16 +160,22 @@ def concerned(tree: Path, checks: tuple[Writers | Bits, ...]) -> list[str]:
     return cache.lines("sites", key, "files", lambda: _search(tree, checks))
 
 
-def _search(tree: Path, checks: tuple[Writers | Bits, ...]) -> list[str]:
+def grep(tree: Path, patterns: Iterable[str]) -> list[str]:
+    """The kernel's C files and headers that match any of `patterns`."""
     tops = [p.name for p in tree.iterdir() if p.is_dir() and not p.is_symlink()]
-    command = ["grep", "-rlZE", "--include=*.[ch]", *(f"-e{check.search}" for check in checks)]
+    command = ["grep", "-rlZE", "--include=*.[ch]", *(f"-e{pattern}" for pattern in patterns)]
     command += ["--", *(top for top in tops if top not in _NOT_KERNEL)]
     with proc.spawn(command, subprocess.PIPE, cwd=tree, env={"LC_ALL": "C"}) as child:
         listing = code.decode(child.communicate()[0])
     if child.returncode not in (0, 1):  # 1 means that no file matched
         cause = re.findall(r"grep: .*", listing) or [f"status {child.returncode}"]
         raise Error(f"cannot search {tree}: {cause[0]}")
-    texts = ((name, code.decode((tree / name).read_bytes())) for name in listing.split("\0")[:-1])
+    return listing.split("\0")[:-1]
+
+
+def _search(tree: Path, checks: tuple[Writers | Bits, ...]) -> list[str]:
+    names = grep(tree, (check.search for check in checks))
+    texts = ((name, code.decode((tree / name).read_bytes())) for name in names)
     return sorted(name for name, text in texts if any(check.concerns(text) for check in checks))
 
 
@@ -239,6 +245,14 @@ class Rule:
             writers=tuple(each for each in self.writers if each.hook in words),
             bits=tuple(each for each in self.bits if each.file in touched),
         )
+
+    def respelled(self, files: Files) -> "Rule":
+        """With the functions of its sites named as the tree that has `files` does."""
+        sites = (
+            replace(site, function=fitting.respelled(site.function, fitting.spelling(files, "")))
+            for site in self.sites
+        )
+        return replace(self, sites=tuple(sites))
 
     def files_to_read(self, tree: Path, touched: Collection[str]) -> set[str]:
         names = set()

@@ -9,7 +9,7 @@ from auditperf.core.errors import Error
 from auditperf.kernel import build
 from auditperf.kernel.build import Kernel
 from auditperf.kernel.kconfig import Profile
-from auditperf.series import catalog
+from auditperf.series import catalog, plan
 from auditperf.series.catalog import Patch, Step
 from auditperf.series.sources import Source
 from auditperf.verify.compare import Pair
@@ -72,7 +72,8 @@ def pair(source: Source, step: Step, profile: Profile) -> Pair:
     present = already_there(source, step)
     if len(present) == len(step.patches):
         raise Error(f"the tree already has {step.name}, {refusal}; give a tree without it")
-    if present:
+    left = {each.subject for each in plan.of_patches(source.path, step.patches).left}
+    if present := [n for n in present if step.patches[n - 1].subject not in left]:
         ui.warn(
             f"the tree already has patch {', '.join(map(str, present))} of {step.name}. "
             "Both kernels will have that, so only the rest is verified"

@@ -99,11 +99,13 @@ def _callee(source: Code, at: int) -> str:
 
 @dataclass(frozen=True)
 class Bits:
-    """The flags that `file` takes in a word which the rest of the kernel shares."""
+    """The flags that the series takes in a word which the rest of the kernel shares."""
 
-    file: str
+    flags: tuple[str, ...]
     member: str
     prefix: str
+    keeper: str = ""
+    """The series' own file that changes them."""
 
     @property
     def search(self) -> str:
@@ -115,10 +117,10 @@ class Bits:
     def problems(self, texts: Mapping[str, str]) -> Iterator[Note]:
         texts = {name: text for name, text in sorted(texts.items()) if self.concerns(text)}
         definition = re.compile(rf"^#\s*define\s+({self.prefix}\w+)[ \t]+([^/\n]*)", re.M)
-        ours = {name: _value(text) for name, text in definition.findall(texts.get(self.file, ""))}
-        mask = sum({value for value in ours.values() if value})
+        defined = [pair for text in texts.values() for pair in definition.findall(text)]
+        mask = sum({_value(value) or 0 for name, value in defined if name in self.flags})
         taken = f"the bits {mask:#x} of {self.member}, which the series takes"
-        known = {name for text in texts.values() for name, _ in definition.findall(text)}
+        known = {name for name, _ in defined}
         use = re.compile(rf"\b{self.member}\)?\s*(?:[|&^]=?|=)(?![=&|])([^;{{?,\n]*)")
 
         def is_clear(expression: str) -> bool:
@@ -130,10 +132,10 @@ class Bits:
             return all(number is not None and not number & mask for number in numbers)
 
         for name, text in texts.items():
-            if name == self.file:
+            if name == self.keeper:
                 continue
             for found in definition.finditer(text):
-                if not is_clear(found[2]):
+                if found[1] not in self.flags and not is_clear(found[2]):
                     line = text.count("\n", 0, found.start()) + 1
                     yield Note(name, line, f"{found[1]} may share {taken}")
             for found in use.finditer(text):
@@ -243,7 +245,7 @@ class Rule:
         return replace(
             self if marks & words else Rule(),
             writers=tuple(each for each in self.writers if each.hook in words),
-            bits=tuple(each for each in self.bits if each.file in touched),
+            bits=tuple(each for each in self.bits if words & set(each.flags)),
         )
 
     def respelled(self, files: Files) -> "Rule":

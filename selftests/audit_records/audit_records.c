@@ -27,6 +27,8 @@ static const char usage[] =
 	"  --slow             also run cases that take long under emulation\n"
 	"  --policy FILE      the loaded SELinux policy, built from policy.conf\n"
 	"  --ext4 DEVICE      a scratch ext4 file system, for cases to write to\n"
+	"  --xfs DEVICE       the same for XFS\n"
+	"  --btrfs DEVICE     and for btrfs\n"
 	"  --transcript FILE  write every record and result there\n"
 	"  --list             only print the loaded rules, as script lines\n";
 
@@ -152,6 +154,8 @@ int main(int argc, char **argv)
 		{ "slow", no_argument, NULL, 's' },
 		{ "policy", required_argument, NULL, 'p' },
 		{ "ext4", required_argument, NULL, 'e' },
+		{ "xfs", required_argument, NULL, 'x' },
+		{ "btrfs", required_argument, NULL, 'b' },
 		{ "transcript", required_argument, NULL, 't' },
 		{ "list", no_argument, NULL, 'l' },
 		{ "help", no_argument, NULL, 'h' },
@@ -172,6 +176,12 @@ int main(int argc, char **argv)
 			break;
 		case 'e':
 			options.ext4 = optarg;
+			break;
+		case 'x':
+			options.xfs = optarg;
+			break;
+		case 'b':
+			options.btrfs = optarg;
 			break;
 		case 't':
 			options.transcript = private_fd(creat(optarg, 0644), optarg);

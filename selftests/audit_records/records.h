@@ -148,7 +148,10 @@ void fixture_make(char *path);
 void fixture_destroy(void);
 
 /* attach.c */
-int attach(const char *type, const char *ext4_device);
+struct options;
+
+int attach(const char *type, const struct options *options);
+int set_capabilities_by_handle(const char *path, __u32 permitted);
 void overwrite(int device, const char *old, const char *new);
 
 /* fuse.c */
@@ -176,7 +179,7 @@ bool expect(char *pattern, char *records);
 /* script.c */
 struct options {
 	const char *policy;
-	const char *ext4;
+	const char *ext4, *xfs, *btrfs;
 	bool disposable;
 	bool slow;
 	int transcript;

@@ -34,6 +34,7 @@ static struct probe {
 	  "bpf 5 {0x200000001,{0xb7,0x95},\"GPL\"} 48\n"
 	  "expect BPF SYSCALL?\n"
 	  "close 3" },
+	{ "btrfs", "attach btrfs" },
 	{ "context_reset",
 	  "-a always,exit -S getuid -F saddr_fam=AF_UNIX\n"
 	  "socket AF_UNIX SOCK_STREAM\n"
@@ -60,6 +61,7 @@ static struct probe {
 	  "-a always,exit -S unshare\n"
 	  "unshare CLONE_NEWUSER\n"
 	  "expect SYSCALL[success=yes]" },
+	{ "xfs", "attach xfs" },
 };
 
 static void fail(const char *why, const char *detail)
@@ -195,7 +197,7 @@ static void do_wake(char *rest)
 
 static void do_attach(char *type)
 {
-	result(attach(type, options->ext4));
+	result(attach(type, options));
 }
 
 static void do_device(char *line)
@@ -215,6 +217,13 @@ static void do_device(char *line)
 
 		overwrite(device, old, line);
 	}
+}
+
+static void do_handle(char *rest)
+{
+	const char *path = next_word(&rest);
+
+	result(set_capabilities_by_handle(path, number(rest)));
 }
 
 static void do_serve(char *permitted)
@@ -318,6 +327,7 @@ static const struct command {
 	{ "equiv", do_equiv },
 	{ "expect", do_expect },
 	{ "guard", do_guard },
+	{ "handle", do_handle },
 	{ "lock", do_lock, true },
 	{ "make", fixture_make, true },
 	{ "memory", do_memory },

@@ -108,8 +108,6 @@ echo 32768 >/proc/sys/kernel/pid_max || exit
 [ ! -e /proc/sys/kernel/io_uring_disabled ] || echo 0 >/proc/sys/kernel/io_uring_disabled
 {selftest.LOAD_POLICY}"""
 _OPTIONS = "--disposable --slow --policy /policy --transcript /out/transcript"
-# With no loop device, the cases that need ext4 skip.
-_LOOP = "losetup /dev/loop0 /ext4.image 2>/dev/null\n"
 
 
 @memoize
@@ -141,9 +139,12 @@ def batch_job(kernel: Kernel, batch: Sequence[Case]) -> Job:
     if (module := kernel.path / "audit_benchmark.ko").exists():
         files["/audit_benchmark.ko"] = module
     shell, options = PREPARE, _OPTIONS
-    if any("ext4" in line.split() for case in batch for line in case.lines):
-        files["/ext4.image"] = places.ext4_image()
-        shell, options = shell + _LOOP, f"{options} --ext4 /dev/loop0"
+    for number, kind in enumerate(places.DISKS):
+        if any(kind in line.split() for case in batch for line in case.lines):
+            files[f"/{kind}.image"] = places.image(kind)
+            # With no loop device, the cases that need one skip.
+            shell += f"losetup /dev/loop{number} /{kind}.image 2>/dev/null\n"
+            options += f" --{kind} /dev/loop{number}"
     # A failed expectation is a result. Any other failure writes to stderr.
     shell += f"audit_records {options} /script\n! test -s /out/stderr\n"
     # Distributions allow that, and some cases need it.

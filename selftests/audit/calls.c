@@ -125,6 +125,16 @@ static bool loop_fchmod(unsigned int count)
 	return !result;
 }
 
+static bool loop_rename(unsigned int count)
+{
+	long result = -1;
+
+	while (count--)
+		result = syscall(SYS_renameat2, AT_FDCWD, file_name, AT_FDCWD, missing_name, 0) ?:
+			 syscall(SYS_renameat2, AT_FDCWD, missing_name, AT_FDCWD, file_name, 0);
+	return !result;
+}
+
 static bool loop_chdir(unsigned int count)
 {
 	long result = -1;
@@ -223,6 +233,7 @@ static const struct call calls[] = {
 	{ "denied", loop_denied, 1, { SYS_openat }, .unprivileged = true },
 	{ "futex", loop_futex, 1, { SYS_futex } },
 	{ "fchmod", loop_fchmod, 1, { SYS_fchmod } },
+	{ "rename", loop_rename, 2, { SYS_renameat2, SYS_renameat2 } },
 	{ "chdir", loop_chdir, 1, { SYS_chdir } },
 	{ "setxattr", loop_setxattr, 2, { SYS_setxattr, SYS_fremovexattr } },
 	{ "connect", loop_connect, 1, { SYS_connect } },

@@ -15,38 +15,48 @@ from auditperf.bench.plugin import MARKED_CALLS, Counts, Geometry, Symbols, Wind
 from auditperf.bench.probes import TIMEOUT
 from auditperf.core import proc
 from auditperf.core.errors import Error
+from auditperf.kernel import kconfig
 from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest import loader, places, programs, selftest
 from auditperf.kernel.guest.job import Job, Outcome
 from auditperf.kernel.guest.machine import Machine
 from auditperf.rulefile.reader import RuleSet
 
-Place = Literal["usual", "watched", "tmpfs", "fuse"]
+Place = Literal["usual", "watched", "tmpfs", "fuse", "xfs", "btrfs", "overlay", "layered"]
+_WARM_UP = 3
 _EXECS = "-S execve -F exe=/bin/true"
 
 
 @dataclass(frozen=True)
 class CallKind:
-    """It runs a loop of selftests/audit/calls.c."""
+    """It runs a loop of selftests/audit/calls.c, or one that c/probe.c has to set up."""
 
     name: str
     what: str
     loop: str
     place: Place = "usual"
-    """Of its file. The usual one is ext4 on the production profile, and else the root tmpfs."""
+    """Of its file. The usual one is ext4 if the profile has disks, and else the root tmpfs."""
     fires: str = ""
     """The fields of an exit rule that makes it emit a record."""
     xattrs: bool = False
     hooks: bool = False
     """Whether the benchmark module, which makes up its calls, can stand for it."""
+    service: bool = False
+    """Whether its task never has a login uid, since common rules would then record it."""
+
+    @property
+    def runs(self) -> tuple[int, int]:
+        """How often it is made to warm up, and in all. Some calls are too long to repeat."""
+        return (0, 1) if self.place == "layered" else (_WARM_UP, _WARM_UP + MARKED_CALLS)
 
     @property
     def spawns(self) -> bool:
         return self.loop in ("fork", "exec", "exec20")
 
-    @property
-    def production(self) -> bool:
-        return self.place in ("tmpfs", "fuse")
+    def runs_on(self, profile: kconfig.Profile) -> bool:
+        if self.place == "btrfs":
+            return profile.name == kconfig.PRODUCTION.name
+        return places.has_disks(profile) or self.place in ("usual", "watched")
 
 
 # The kselftest can measure these by name, with and without a context, so every suite takes them.
@@ -69,6 +79,22 @@ _OTHERS = (
     CallKind("stat-tmpfs", "stat on tmpfs", "stat", "tmpfs"),
     CallKind("open-tmpfs", "open on tmpfs", "open", "tmpfs"),
     CallKind("stat-fuse", "stat of a cached file on FUSE, with its daemon's work", "stat", "fuse"),
+    CallKind("stat-xfs", "stat on XFS", "stat", "xfs"),
+    CallKind("stat-btrfs", "stat on btrfs", "stat", "btrfs"),
+    CallKind("stat-overlay", "stat on an overlay whose layers are on XFS", "stat", "overlay"),
+    CallKind("stat-first", "the first stat of a file that has a label", "first"),
+    CallKind("fchmod", "fchmod, by a service", "fchmod", service=True),
+    CallKind("rename", "a rename there and one back, by a service", "rename", service=True),
+    *(
+        CallKind(
+            f"rmdir-{count}",
+            f"rmdir on an overlay that clears {count:,} whiteouts, by a service",
+            f"rmdir{count}",
+            "layered",
+            service=True,
+        )
+        for count in (500, 5000)
+    ),
     CallKind("recorded-fchmod", "fchmod", "fchmod", fires="-S fchmod"),
     CallKind(
         "recorded-denied", "an openat that is denied", "denied", fires="-S openat -F exit=-EACCES"
@@ -82,15 +108,18 @@ PLAIN = tuple(call.name for call in _PLAIN)
 
 
 RECORD, REQUEST = "audit_log_end", "fuse_request_end"
-_WARM_UP = 3
 _DIRECTORIES = {
     "usual": places.OUTSIDE,
     "watched": places.WATCHED,
     "tmpfs": places.TMPFS,
     "fuse": places.FUSE,
+    "xfs": places.XFS,
+    "btrfs": places.BTRFS,
+    "overlay": places.OVERLAY,
+    "layered": places.LAYERED,
 }
+_USE_UP_FILES = ("first", "rmdir500", "rmdir5000")
 _WATCH = f"-F dir={places.WATCHED} -F perm=wa"
-_SIZE = _WARM_UP + MARKED_CALLS
 
 Rules = RuleSet | int
 """A user's rules, or that many of the kselftest's."""
@@ -175,7 +204,7 @@ def prepared(chosen: Sequence[CallKind], path: str | None = None) -> Job:
     """A job that makes what command() needs."""
     files = dict.fromkeys(_file(call, path) for call in chosen)
     script = "".join(
-        f"mkdir -p {shlex.quote(str(file.parent))}; touch {name}; chmod 600 {name}\n"
+        f"mkdir -p {shlex.quote(str(file.parent))}; [ -e {name} ] || (umask 077; : >{name})\n"
         for file in files
         for name in [shlex.quote(str(file))]
     )
@@ -188,7 +217,7 @@ def prepared(chosen: Sequence[CallKind], path: str | None = None) -> Job:
 def command(call: CallKind, path: str | None = None) -> str:
     """The probe's arguments for one run of marked calls."""
     file = _file(call, path)
-    return shlex.join([str(_SIZE), call.loop, str(file), str(file.with_name("none"))])
+    return shlex.join([str(call.runs[1]), call.loop, str(file), str(file.with_name("none"))])
 
 
 def job(
@@ -201,10 +230,13 @@ def job(
     """A run of each call with no audit context, and then an audited run of each."""
     probe = "probe -2" if cpus > 1 else "probe"
     made, script = prepared(chosen, path), ""
-    login = "" if loginuid is None else f"echo {loginuid} >/proc/self/loginuid; "
+
+    def login(call: CallKind) -> str:
+        return "" if loginuid is None or call.service else f"echo {loginuid} >/proc/self/loginuid; "
+
     for call in chosen:
         daemon = " -d $(pidof kauditd)" if call.fires else ""
-        run = f"({login}exec {probe}{daemon} {command(call, path)})\n"
+        run = f"({login(call)}exec {probe}{daemon} {command(call, path)})\n"
         if call.fires or call.place == "watched":
             fields = f"-F arch=b64 {call.fires}" if call.fires else _WATCH
             run = (
@@ -212,7 +244,7 @@ def job(
             )
             made = replace(made, audit_tools=["auditctl"])
         script += run
-    bare = "".join(f"({login}exec {probe} {command(call, path)})\n" for call in chosen)
+    bare = "".join(f"({login(call)}exec {probe} {command(call, path)})\n" for call in chosen)
     return under(rules, replace(made, script=made.script + bare, cpus=cpus), script)
 
 
@@ -220,17 +252,18 @@ def _runs(
     traces: list[plugin.Trace], chosen: Sequence[CallKind], cpus: int, where: Path
 ) -> Iterator[list[list[plugin.Trace]]]:
     """For each probe of job() and each of its processes: the calls, and what follows each."""
-    widths = [1] * len(chosen) + [3 if call.fires else 1 for call in chosen]
-    if len(traces) != (wanted := sum(widths) * cpus * _SIZE):
+    shapes = [(1, *call.runs) for call in chosen]
+    shapes += [(3 if call.fires else 1, *call.runs) for call in chosen]
+    if len(traces) != (wanted := cpus * sum(width * size for width, _, size in shapes)):
         raise Error(f"the plugin saw {len(traces)} of {wanted} marked calls", where)
-    for width in (width for width in widths for _ in range(cpus)):
-        run, traces = traces[width * _WARM_UP : width * _SIZE], traces[width * _SIZE :]
+    for width, warm_up, size in (shape for shape in shapes for _ in range(cpus)):
+        run, traces = traces[width * warm_up : width * size], traces[width * size :]
         yield [run[offset::width] for offset in range(width)]
 
 
 def _comparable(chosen: Sequence[CallKind]) -> list[CallKind]:
-    """A new process gets memory that the other CPU has had, which would look like sharing."""
-    return [call for call in chosen if not call.spawns]
+    """Not those that get memory or files that the other CPU has had, which looks like sharing."""
+    return [call for call in chosen if not call.spawns and call.loop not in _USE_UP_FILES]
 
 
 def read(
@@ -244,7 +277,9 @@ def read(
     found = [[Call(kernel, *plugin.typical(windows)) for windows in run] for run in runs]
     if stores:
         both = list(_runs(plugin.traces(stores), _comparable(chosen), 2, stores.out))
-        compared = (run for run, call in zip(found, [*chosen] * 2, strict=True) if not call.spawns)
+        compared = (
+            run for run, call in zip(found, [*chosen] * 2, strict=True) if _comparable([call])
+        )
         for (first, *_), ours, theirs in zip(compared, both[::2], both[1::2], strict=True):
             for address, count in plugin.shared(ours[0], theirs[0]).items():
                 first.window[address] = replace(first.window.get(address, Counts()), shared=count)

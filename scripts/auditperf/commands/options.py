@@ -23,8 +23,8 @@ from auditperf.series.fitting import Files
 from auditperf.series.sources import Source
 
 UNSET_UID = 2**32 - 1
-MEASURED_PROFILES = ("bench", "production")
 _TRIAL = "compiling what the series touches, and comparing symbol CRCs"
+MEASURED_PROFILES = ("bench", "smp", "production")
 
 
 class Unchosen(str):

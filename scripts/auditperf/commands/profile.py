@@ -85,7 +85,7 @@ def run(request: Request) -> int:
     if request.path is not None and not request.path.startswith("/"):
         raise Error(f"--path must be absolute, and {request.path!r} is not")
     names = list(dict.fromkeys(request.syscall or ["getpid"]))
-    needing = [name for name in names if CALLS[name].production]
+    needing = [name for name in names if not CALLS[name].runs_on(kconfig.BENCH)]
     if needing and request.profile == "bench":
         raise Error(f"--syscall {needing[0]} needs --profile production")
     rules, caches = request.rules_or_count(request.loginuid), request.caches()

@@ -8,16 +8,31 @@
  * -2  A second process then does the same on a second CPU.
  * -d  Be the audit daemon too. After each call come two more windows: one in
  *     which its records are delivered, and the same with nothing to deliver.
+ *
+ * Two more calls use up their files, so the kselftest cannot loop over them:
+ *
+ * first       A stat of a new file beside FILE, each time another.
+ * rmdirCOUNT  An rmdir that clears so many whiteouts. Two levels above FILE are
+ *             an overlay's directories: merged, lower and upper.
  */
 #define _GNU_SOURCE
 #include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <linux/audit.h>
 #include <linux/netlink.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -101,6 +116,50 @@ static void repeat(const struct call *call, int times)
 	}
 }
 
+/* A run with audit disabled comes first, and makes the files without looking at them. */
+static void stat_new_files(const char *file, int times)
+{
+	static const char label[] = "system_u:object_r:file_t:s0";
+	char name[PATH_MAX];
+	struct stat st;
+	long result;
+
+	while (times--) {
+		snprintf(name, sizeof(name), "%s%02d", file, times);
+		if (mknod(name, S_IFREG | 0600, 0) ? errno != EEXIST :
+		    setxattr(name, "security.selinux", label, sizeof(label), 0))
+			err(1, "error: %s", name);
+		MARK(MARK_BEGIN);
+		result = syscall(SYS_newfstatat, AT_FDCWD, name, &st, 0);
+		MARK(MARK_END);
+		if (result)
+			err(1, "error: %s", name);
+	}
+}
+
+/* Deleting the files of a lower directory would leave the same whiteouts, more slowly. */
+static void remove_whiteouts(char *file, int count)
+{
+	char lower[32], upper[32], merged[32], name[64];
+	int result;
+
+	sprintf(lower, "lower/%d", getpid());
+	sprintf(upper, "upper/%d", getpid());
+	sprintf(merged, "merged/%d", getpid());
+	if (chdir(dirname(dirname(file))) || mkdir(lower, 0700) || mkdir(upper, 0700))
+		err(1, "error: %s", file);
+	while (count--) {
+		sprintf(name, "%s/w%d", upper, count);
+		if (mknod(name, S_IFCHR, 0))
+			err(1, "error: %s", name);
+	}
+	MARK(MARK_BEGIN);
+	result = rmdir(merged);
+	MARK(MARK_END);
+	if (result)
+		err(1, "error: %s", merged);
+}
+
 static void run(int cpu, int times, char **words)
 {
 	/* What it takes to format a timestamp depends on its digits. */
@@ -117,14 +176,20 @@ static void run(int cpu, int times, char **words)
 	}
 	for (; *words; words += 3) {
 		const struct call *call = find_call(words[0]);
+		int count;
 
-		if (!call)
-			errx(2, "error: no such call: %s", words[0]);
 		call_select(find_call("getpid"));
 		if (!calls_prepare(words[1], words[2]))
 			err(1, "error: %s", words[1]);
 		clock_settime(CLOCK_REALTIME, &date);
-		repeat(call, times);
+		if (call)
+			repeat(call, times);
+		else if (!strcmp(words[0], "first"))
+			stat_new_files(words[1], times);
+		else if (sscanf(words[0], "rmdir%d", &count) == 1)
+			remove_whiteouts(words[1], count);
+		else
+			errx(2, "error: no such call: %s", words[0]);
 	}
 	if (daemon && (kill(daemon, SIGKILL) || waitpid(daemon, NULL, 0) < 0))
 		err(1, "error: cannot stop the audit daemon");

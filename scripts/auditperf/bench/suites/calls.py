@@ -21,7 +21,7 @@ _SIDES = {
     "shared": "Writes that audit adds to cache lines that another process's same call writes",
     "requests": "Requests to a FUSE daemon that audit adds",
 }
-_NOTES = {"shared": "None for the others; not counted for fork and exec."}
+_NOTES = {"shared": "None for the others; not counted for fork, exec, stat-first and rmdir."}
 
 
 def _quantities(call: profile.Call) -> Iterator[tuple[str, int]]:
@@ -43,15 +43,14 @@ def _figures(found: profile.Profile) -> Iterator[tuple[bool, str, int]]:
 
 def _check(choices: Choices, profile_name: str) -> None:
     for name in choices.syscalls:
-        if CALLS[name].production and profile_name == "bench":
+        if not CALLS[name].runs_on(kconfig.PROFILES[profile_name]):
             raise Error(f"--syscall {name} needs --profile production")
 
 
 def measure(testbed: Testbed, choices: Choices, *, sharing: bool = True) -> Result:
     testbed = replace(testbed)
     testbed.host |= {"qemu": qemu.version(), "audit": audit.version(testbed.builder.audit)}
-    production = testbed.profile == kconfig.PRODUCTION
-    names = choices.syscalls or [name for name in CALLS if production or not CALLS[name].production]
+    names = choices.syscalls or [name for name in CALLS if CALLS[name].runs_on(testbed.profile)]
     rules = choices.rules or rulesets.packaged_stig()
     uid = rulesets.LOGINUID if choices.loginuid is None else choices.loginuid
     samples: list[Sample] = []

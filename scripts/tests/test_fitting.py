@@ -215,6 +215,22 @@ def test_a_feature_of_the_tree_picks_the_form_where_both_would_fit(tmp_path, shi
         assert f"purge(ab->{added});" in plan.best(tree, "s", base).files[FILE].decode()
 
 
+def test_an_edit_follows_its_code_into_another_function(tmp_path, shipped):
+    take = "\tif (!e->pwd)\n\t\tget(e);\n"
+    shipped("5.10", f"void _audit_getcwd(void)\n{{\n{take}}}\n", {FILE: ("get(e)", "borrow(e)")})
+    theirs = f"void audit_alloc_name(void)\n{{\n\tcount++;\n{take}\treturn;\n}}\n"
+    assert result(tmp_path, "s", theirs) == theirs.replace("get(e)", "borrow(e)")
+    assert "there is no _audit_getcwd" in refusal(tmp_path, "s", theirs.replace("audit_alloc", "x"))
+
+
+@pytest.mark.parametrize("kind", ["#include <linux/%s.h>\n", "#define SB_I_%s 1\n"])
+def test_an_include_or_a_flag_with_no_neighbour_left_joins_its_kind(tmp_path, shipped, kind):
+    shipped("5.10", kind % "GONE" * 4, {FILE: kind % "GONE" * 4 + kind % "OURS"})
+    rest = f"#ifdef X\n{kind % 'MAYBE'}#endif\n#define SB_OTHER 1\n\n{STOCK}"
+    theirs = kind % "ONE" + kind % "TWO"
+    assert result(tmp_path, "s", theirs + rest) == theirs + kind % "OURS" + rest
+
+
 FIRST, SECOND = ("return n;", "return n + 1;"), ("forget(tree)", "forget_now(tree)")
 
 

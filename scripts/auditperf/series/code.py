@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, takewhile
 from pathlib import Path
 
 from auditperf.core import cache
@@ -239,6 +239,12 @@ class Hunk:
 
     def within(self, function: str) -> "Hunk":
         return replace(self, heading=f"{function}(")
+
+    def moved_to(self, function: str) -> "Hunk":
+        """For another function, so without the head of its own."""
+        context = takewhile(lambda line: line[0] == " ", self.lines)
+        heads = [n for n, line in enumerate(context, 1) if re.match(r" [A-Za-z_{}]", line)]
+        return replace(self.within(function), lines=self.lines[max(heads, default=0) :])
 
     def _read(self, marks: str) -> list[Line]:
         text, in_c = "".join(self.side(marks)), is_c(self.file)

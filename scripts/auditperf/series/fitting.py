@@ -24,7 +24,7 @@ class Renames(msgspec.Struct):
     """patches/renames.toml, which says what each table means."""
 
     same: dict[str, list[list[str]]]
-    moved: dict[str, str]
+    moved: dict[str, list[str]]
     features: dict[str, str]
 
     @property
@@ -174,11 +174,12 @@ def suited(forms: Sequence[Form], files: Files) -> tuple[list[Form], list[Note]]
 
 
 def _placed(hunk: Hunk, content: str, mode: Mode) -> Sequence[Splice | Misfit]:
-    """In the hunk's own function, or else where another series has moved that function's body."""
+    """In the hunk's own function, or else in one that this tree may have its code in."""
     answers = placing.place(hunk, content, mode)
-    name = renames().moved.get(code.name_of(hunk.heading))
-    if name and name in content and any(isinstance(answer, Misfit) for answer in answers):
-        there = placing.place(hunk.within(name), content, mode)
+    if all(isinstance(answer, Splice) for answer in answers):
+        return answers
+    for name in renames().moved.get(hunk.edits[0].owner, ()):
+        there = placing.place(hunk.moved_to(name), content, mode)
         if all(isinstance(answer, Splice) for answer in there):
             return there
     return answers

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import lru_cache
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 from auditperf.series import code
 from auditperf.series.code import ANY_FUNCTION, Code, Edit, Hunk, Line, words
@@ -394,11 +394,29 @@ class _Placer:
             if not (self.above or self.below):
                 items = (item for item in source.items if item.name == self.edit.owner)
                 yield {item.tokens.stop for item in items}, self.above
+            yield self._after_its_kind(), self.above
 
         for gaps, side in candidates():
             if len(gaps) == 1:
                 return min(gaps), side
         raise self._difference(sides[0][1][:1] or sides[1][1][:1])
+
+    def _after_its_kind(self) -> set[int]:
+        """Includes go after the file's opening ones, and flags after those of their family."""
+        source, new = self.source, words(self.edit.added)
+        kind = re.match(r"#include|#define[A-Z]+_(?:[A-Z]_)?", new[0])
+        if not kind or not all(word.startswith(kind[0]) for word in new):
+            return set()
+        opening = kind[0] == "#include" and source.items
+        end = source.items[0].tokens.start if opening else len(source.words)
+        steps = (word.startswith("#if") - word.startswith("#endif") for word in source.words[:end])
+        depths = {
+            at + 1: depth
+            for at, depth in enumerate(accumulate(steps))
+            if source.words[at].startswith(kind[0]) and self._inside(at + 1)
+        }
+        # Of those under the fewest conditions, take the last.
+        return set(sorted(depths, key=lambda gap: (depths[gap], -gap))[:1])
 
     def _keep_order(self, run: range) -> None:
         """Locks, frees, list operations and assignments to what it uses stay on their side."""

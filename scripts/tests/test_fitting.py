@@ -305,7 +305,7 @@ def test_a_misplaced_hook_is_found_whoever_placed_it(tmp_path, shipped, edit):
     assert ":18: list_del_rcu() in drop() does not go with" in refusal(tmp_path, "s", STOCK)
 
 
-def test_a_short_cut_may_not_skip_the_trees_own_code(tmp_path, shipped):
+def test_a_short_cut_may_not_skip_the_trees_own_code(tmp_path, shipped, monkeypatch):
     edit = ("\tforget(", "\tif (is_quiet(tree))\n\t\treturn;\n\tforget(")
     shipped("5.10", STOCK, {FILE: HOOK}, {FILE: edit})
     cut = f'file = "{FILE}"\nfunctions = ["drop"]\nmarker = "is_quiet"\nmay_skip = ["forget"]\n'
@@ -313,6 +313,10 @@ def test_a_short_cut_may_not_skip_the_trees_own_code(tmp_path, shipped):
     assert result(tmp_path, "s", STOCK) == changed(STOCK, HOOK, edit)
     theirs = changed(STOCK, ("\tforget(tree);\n", "\tforget(tree);\n\tvendor(tree);\n"))
     assert ":21: a short cut in drop() would skip `vendor`" in refusal(tmp_path, "s", theirs)
+    monkeypatch.setattr(plan, "pieces", lambda: {"audit: change 2": []})
+    planned = plan.best(tmp_path / "linux", "s")
+    assert "would skip `vendor`" in planned.left[0].details[0]
+    assert planned.files[FILE].decode() == changed(theirs, HOOK)
 
 
 def test_a_step_past_the_end_is_refused(shipped):

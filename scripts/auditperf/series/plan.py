@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache as memoize
+from itertools import islice
 from pathlib import Path
 
 from auditperf.core import data, ui
@@ -209,6 +210,27 @@ def _unhooked(tree: Path, planned: PatchPlan, patches: Sequence[Patch]) -> Itera
             yield note.against(original, patched)
 
 
+def _skipping(planned: PatchPlan, patches: Sequence[Patch]) -> Iterator[tuple[str, str]]:
+    """Each optional patch whose short cut would skip code of the tree's own, and that code."""
+    files = planned.files
+    for path in sorted(data.PATCHES.glob("*.sites.toml")):
+        for cut in Rule.load(path).short_cuts:
+            for note in islice(cut.problems(code.read(fitting.text(files, cut.file))), 1):
+                adds = (
+                    p.subject for p in patches if cut.marker in code.decode(p.path.read_bytes())
+                )
+                if (subject := next(adds, "")) in pieces():
+                    yield subject, f"{note.file}: {note.text}"
+
+
+def _without_skipping(
+    tree: Path, planned: PatchPlan, patches: Sequence[Patch], unwanted: Mapping[str, str]
+) -> PatchPlan:
+    if not (more := dict(_skipping(planned, patches))):
+        return planned
+    return replace(planned, changes=_tolerant(tree, patches, False, {**unwanted, **more}))
+
+
 def _checked(tree: Path, planned: PatchPlan, patches: Sequence[Patch]) -> PatchPlan:
     if planned.having(Status.CONFLICTS) or not (found := [*_unhooked(tree, planned, patches)]):
         return planned
@@ -244,6 +266,8 @@ def _best(
     if unwanted or chosen.having(Status.CONFLICTS):
         plans = (PatchPlan(b, name, _tolerant(tree, offers[b], not fuzz, unwanted)) for b in order)
         chosen = min(plans, key=misfit)
+    if fuzz:
+        chosen = _without_skipping(tree, chosen, offers[chosen.base], unwanted)
     return _checked(tree, chosen, offers[chosen.base])
 
 
@@ -307,7 +331,8 @@ def of_patches(tree: Path, patches: Sequence[Patch]) -> PatchPlan:
         changes = _verbatim(tree, patches)
         if PatchPlan("", "", changes).having(Status.CONFLICTS):
             changes = _tolerant(tree, patches, exact=False, unwanted={})
-        return _checked(tree, PatchPlan("", "", changes), patches)
+        planned = _without_skipping(tree, PatchPlan("", "", changes), patches, {})
+        return _checked(tree, planned, patches)
 
     # Choose by the whole series, so that all of its steps have the same form.
     planned = best(tree, name, None if base == sources.DEFAULT_BASE else base)

@@ -8,16 +8,13 @@ from auditperf import cli
 from auditperf.bench import store
 from auditperf.bench.suites import calls
 from auditperf.core import data
-from auditperf.rules import audit_log
 
 # Two events are interleaved, and one has two keys, which the kernel writes in hex.
 LOG = """\
-type=DAEMON_START msg=audit(50.000:1): op=start
 type=SYSCALL msg=audit(100.000:7): arch=c000003e syscall=59 success=yes key="exec"\x1dARCH=x86_64
 type=SYSCALL msg=audit(100.000:8): arch=c000003e syscall=257 success=no exit=-13 key=610162
 type=EXECVE msg=audit(100.000:7): argc=1 a0="true"
 type=CONFIG_CHANGE msg=audit(101.000:9): op=add_rule key="exec" list=4 res=1
-node=b type=SYSCALL msg=audit(100.000:7): arch=c000003e syscall=91 success=yes key=(null)
 [ 3.1] audit: type=1306 audit(102.000:10): saddr=0100
 [ 3.2] audit: type=1300 audit(102.000:10): arch=c000003e syscall=42 success=no key="net"
 """
@@ -28,8 +25,8 @@ RATES = dict.fromkeys(("recorded-exec", "recorded-denied", "recorded-fchmod", "r
 def run(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "log").write_text(LOG)
-    (tmp_path / "short").write_text(LOG.replace("102.000", "100.500"))
-    (tmp_path / "interpreted").write_text(LOG.replace("audit(", "audit(01/02/26 "))
+    (tmp_path / "short").write_text(LOG.replace("102.0", "100.5").replace("101.0", "100.2"))
+    (tmp_path / "two").write_text(f"{LOG}node=b {LOG}")
 
     def call(words):
         status = cli.main(["estimate", "--json", *words.split()])
@@ -37,18 +34,6 @@ def run(tmp_path, capsys, monkeypatch):
         return err if status else json.loads(out)
 
     return call
-
-
-def test_each_event_has_its_key_and_kind():
-    events = audit_log.read("log", LOG.encode().splitlines())
-    assert events.seconds == 2
-    assert events.counts == {
-        ("exec", "recorded-exec"): 1,
-        ("a,b", "recorded-denied"): 1,
-        (audit_log.NO_KEY, "recorded-fchmod"): 1,
-        ("net", "recorded-connect"): 1,
-    }
-    assert events.kinds("net") == {"recorded-connect": 1}
 
 
 def test_rates_come_from_a_log_or_are_given(run):
@@ -68,11 +53,22 @@ def test_an_event_costs_its_call_and_its_delivery_besides_the_quiet_calls(run):
     assert figures["rows"] == run("--rate 1k --ghz 1 --ipc 1 --cpus 2")["rows"]
 
 
+def test_events_that_auditd_cannot_take_are_said_to_be(run, capsys):
+    daemon = run("--events 1k")["events"]["auditd"]
+    stored = store.load(data.RESULTS / "workloads/7.3/intake.raw.json")
+    counted = stored.median(step="baseline", program="audit: auditd")
+    assert daemon["instructions_an_event"] == pytest.approx(counted)
+    for share, warned in ((0.9, False), (1.1, True)):
+        assert cli.main(["estimate", "--events", str(share * daemon["limit"])]) == 0
+        assert ("auditd cannot take that many" in capsys.readouterr().out) == warned
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--log short", "less than a second"),
-        ("--log interpreted", "ausearch --raw"),
+        ("--rate 5 --log short", "less than a second"),
+        ("--rate 5 --log two", "--node"),
+        ("--events 5 --html page", "need --log"),
         ("--events execve=50%", "not percentages"),
         ("--events 0", "not a number"),
         ("--events 5M", "give --cpus"),

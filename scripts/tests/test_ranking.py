@@ -7,7 +7,8 @@ from auditperf import cli
 from auditperf.bench import load, store
 from auditperf.bench.load import Load
 from auditperf.core.errors import Error
-from auditperf.rules import audit_log, estimate, ranking
+from auditperf.rulefile import reader
+from auditperf.rules import diagnosis, estimate, log_report, ranking
 from auditperf.rules.ranking import KINDS, LineCost, LineCosts
 
 TRACE = """\
@@ -85,16 +86,16 @@ def test_keys_are_ranked_by_the_cost_of_their_events(tmp_path):
     keys = ['"few"', *["610162"] * 3, '"gone"', '"gone"']
     log = [f"type=SYSCALL msg=audit({n}.0:{n}): success=yes key={k}" for n, k in enumerate(keys)]
     (tmp_path / "log").write_text("\r".join(log))
-    events = audit_log.load(tmp_path / "log")
-    layout = held_rules.of(f"{EXIT} -S kill -k few", "-w /d/ -k a -k b", "-w /e/ -k a -k b")
+    rules = reader.from_text("a", f"{EXIT} -S kill -k few\n-w /d/ -k a -k b\n-w /e/ -k a -k b")
+    (found,) = diagnosis.of_logs([str(tmp_path / "log")], rules, 1e9)
     result = store.load(estimate.EVENT_COSTS)
-    rows = ranking.keys_table(events, layout, result).rows
+    rows = log_report.keys_table(found, rules).rows
     assert [row[:3] for row in rows] == [
         ["a,b", "a:2-3", "3"],
         ["gone", "not in these rules", "2"],
         ["few", "a:1", "1"],
     ]
-    assert rows[0][3] == f"{estimate.events_cost(result, 'baseline', {audit_log.PLAIN: 3}):,.0f}"
+    assert rows[0][3] == f"{estimate.events_cost(result, 'baseline', {estimate.PLAIN: 3}):,.0f}"
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_a_prepended_line_hides_one_above_it():
         ("--mix nowhere", "no such file, and not weights"),
         ("--mix read=x", "not a number"),
         ("--mix RULES", "holds neither"),
-        ("--log RULES", "has no SYSCALL record"),
+        ("--log RULES", "has no audit record"),
     ],
 )
 def test_a_bad_mix_or_log_is_refused_before_any_build(option, message, tmp_path, capsys):

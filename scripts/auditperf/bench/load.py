@@ -69,7 +69,7 @@ def mix(text: str) -> dict[str, float]:
     return weights
 
 
-_STRACE_COLUMN = r"% ?time|seconds|usecs/call|calls|errors|syscall|shortest|longest"
+_STRACE_COLUMN = r"% ?time|seconds|usecs/call|calls|errors|syscall|shortest|longest|wall-\w+"
 
 
 def _strace_header(line: str) -> list[str]:
@@ -123,7 +123,7 @@ def _from_strace(lines: list[str]) -> Load:
 _TRACE_HEADER = re.compile(r"\s*syscall\s+calls\s+(errors\s+)?total\s+min\s+avg\s+max\s+stddev")
 # The units, the rule under them, and the lines that --errno-summary adds.
 _TRACE_NO_ROW = re.compile(r"\s*(\(msec\).*|[-\s]*|E\w+: \d+)")
-_TRACE_ROW = re.compile(r"\s*([a-z_]\w*|\(null\))((?:\s+\d+){1,2})(?:\s+\d+[.,]\d+){4}\s+\S+%")
+_TRACE_ROW = re.compile(r"\s*([a-z_][\w:]*|\(null\))((?:\s+\d+){1,2})(?:\s+\d+[.,]\d+){4}\s+\S+%")
 _TRACE_THREAD = re.compile(r".*, \d+ events\b.*")
 
 
@@ -133,6 +133,11 @@ def _from_perf_trace(lines: list[str]) -> Load:
     failed: Counter[str] = Counter()
     counts = 0
     for number, line in enumerate(lines, 1):
+        if lost := re.search(r"\bLOST (\d+) events!", line):
+            raise Error(
+                f"line {number}: perf lost {int(lost[1]):,} events, so its counts are too low; "
+                "give it more room, as with -m 64M, or use `perf stat -e 'syscalls:sys_enter_*'`"
+            )
         if header := _TRACE_HEADER.fullmatch(line):
             counts = 2 if header[1] else 1
         elif not counts and _TRACE_ROW.fullmatch(line):
@@ -143,7 +148,7 @@ def _from_perf_trace(lines: list[str]) -> Load:
             made, *errors = map(whole, row[2].split())
             calls[row[1]] += made
             failed[row[1]] += sum(errors)
-        elif re.match(r"\s*[a-z_]\w*\s+\d", line) and not _TRACE_THREAD.fullmatch(line):
+        elif re.match(r"\s*[a-z_][\w:]*\s+\d", line) and not _TRACE_THREAD.fullmatch(line):
             raise Error(f"line {number}: its cells do not match the header: {line.strip()!r}")
         else:  # The next thread, or whatever followed the summary.
             counts = 0

@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from auditperf.bench import engine, load, store, suites
+from auditperf.bench import engine, load, suites
 from auditperf.bench.engine import Testbed
 from auditperf.bench.suites import rulesets
 from auditperf.commands import options
@@ -16,7 +16,17 @@ from auditperf.commands.options import option
 from auditperf.core import cache, document
 from auditperf.core.errors import Error
 from auditperf.kernel import kconfig
-from auditperf.rules import audit_log, estimate, explain, narrowing, ranking, rewrite
+from auditperf.rulefile import RuleSet
+from auditperf.rules import (
+    audit_log,
+    diagnosis,
+    estimate,
+    explain,
+    log_report,
+    narrowing,
+    ranking,
+    rewrite,
+)
 
 
 def _syscall(text: str) -> str:
@@ -50,10 +60,15 @@ class Request(options.GuestRequest):
         help="your syscalls, from `strace -c` or `perf trace -s` (- is stdin), or as weights "
         "(default: an assumed server, which the report states)",
     )
-    log: Path | None = option(
-        type=options.existing_file,
+    log: list[str] | None = option(
+        action="append",
         metavar="FILE",
-        help="an audit log, to add the cost of each key's events",
+        help="an audit log or a directory of them, to first report on its events and what each "
+        "key's cost; - is stdin; may be repeated",
+    )
+    node: str | None = option(metavar="NAME", help="use only this host of the log")
+    dates: str | None = option(
+        choices=audit_log.DATE_ORDERS, help="the order of month, day and year in `ausearch -i`"
     )
     rewrite: Path | None = option(
         type=Path,
@@ -64,7 +79,8 @@ class Request(options.GuestRequest):
     markdown: Path | None = option(type=Path, metavar="FILE", help="also write the tables here")
 
     def inputs(self) -> list[Path]:
-        files = (name for name in (self.mix, self.log) if name and os.path.isfile(name))  # noqa: PTH113
+        names = (self.mix, *(self.log or ()))
+        files = (name for name in names if name and os.path.exists(name))  # noqa: PTH110
         return [self.file, *map(Path, files)]
 
     def syscall_mix(self) -> load.Load:
@@ -83,12 +99,27 @@ class Request(options.GuestRequest):
         return Testbed(self.builder(), steps, kconfig.PROFILES[self.profile], command=command)
 
 
+def _log_tables(request: Request, rules: RuleSet) -> list[document.Table]:
+    """These need no kernel."""
+    if not request.log:
+        if request.node or request.dates:
+            raise Error("--node and --dates need --log")
+        return []
+    if request.mix == audit_log.STDIN and audit_log.STDIN in request.log:
+        raise Error("only one of --mix and --log can be stdin")
+    speed = estimate.Budget(load.Load({})).speed
+    hosts = diagnosis.of_logs(request.log, rules, speed, node=request.node, dates=request.dates)
+    return [*log_report.screen(hosts), log_report.keys_table(hosts[0], rules)]
+
+
 def run(request: Request) -> int:
     loginuid = rulesets.LOGINUID if request.loginuid is None else request.loginuid
     rules = request.measurable_rules(request.file, [None, loginuid])
     narrowing.check_outputs(rules, request.inputs(), request.rewrite, request.markdown)
     mix = request.syscall_mix()
-    events = audit_log.load(request.log) if request.log else None
+    of_log = _log_tables(request, rules)
+    for each in of_log:
+        each.show()
 
     counter = explain.RuleCounter(request.testbed(rules.name), loginuid)
     counted = counter.each_line(rules, request.syscall or ([] if request.rewrite else ["openat"]))
@@ -96,8 +127,6 @@ def run(request: Request) -> int:
 
     overview, *by_syscall = explain.who_pays_tables(rules.name, loaded)
     tables = [overview, ranking.lines_table(mix, loaded, counted.priced(mix))]
-    if events:
-        tables.append(ranking.keys_table(events, loaded, store.load(estimate.EVENT_COSTS)))
     tables += [ranking.dead_table(ranking.dead_rules(loaded)), *by_syscall]
     if len(result.steps) > 1 or not request.rewrite:
         tables.append(explain.cost_table(counter, counted, result))
@@ -109,5 +138,5 @@ def run(request: Request) -> int:
     for each in tables:
         each.show()
     if request.markdown:
-        cache.write(request.markdown, document.markdown(tables))
+        cache.write(request.markdown, document.markdown([*of_log, *tables]))
     return 0

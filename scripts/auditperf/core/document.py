@@ -7,16 +7,22 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from html import escape as html_escape
+from itertools import pairwise
 from pathlib import Path
 from textwrap import indent
 
 import rich.box
 import rich.table
 from rich.console import Console
+from rich.padding import Padding
 
 from auditperf.core import cache, ui
 
 _UNLIMITED = 10_000
+
+
+class Command(str):
+    """A note that is a command. The note after it says what it does."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +36,11 @@ class Table:
     last_text_columns: int = 0
     """The same from the right."""
 
-    def _is_text(self, column: int) -> bool:
+    def is_text(self, column: int) -> bool:
         return not self.text_columns <= column < len(self.columns) - self.last_text_columns
 
     def markdown(self, level: int = 2) -> str:
-        rule = ["---" if self._is_text(i) else "---:" for i in range(len(self.columns))]
+        rule = ["---" if self.is_text(i) else "---:" for i in range(len(self.columns))]
         grid = [map(escape, self.columns), rule, *(map(escape, row) for row in self.rows)]
         parts = [
             f"{'#' * level} {escape(self.title)}",
@@ -55,15 +61,20 @@ class Table:
 
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
         for i, name in enumerate(self.columns):
-            justify = self._is_text(i)
+            justify = self.is_text(i)
             grid.add_column(shown(name), justify="left" if justify else "right", overflow="fold")
         for row in self.rows:
             grid.add_row(*map(shown, row))
         console.print(shown(self.title), style="bold")
         if self.rows:
             console.print(grid)
-        for note in self.notes:
-            console.print(f" - {shown(note)}")
+        for before, note in pairwise(["", *self.notes]):
+            if isinstance(note, Command):  # Wrapping it here would break a copy.
+                console.print(f" - {shown(note)}", soft_wrap=True, style="bold")
+            elif isinstance(before, Command):
+                console.print(Padding.indent(shown(note), 3))
+            else:
+                console.print(f" - {shown(note)}")
         console.print()
 
 
@@ -126,10 +137,16 @@ def _text(text: str) -> str:
 
 def _html_table(grid: Table) -> str:
     def row(tag: str, cells: Sequence[str]) -> str:
-        kinds = ("" if i < grid.text_columns else ' class="n"' for i in range(len(cells)))
+        kinds = ("" if grid.is_text(i) else ' class="n"' for i in range(len(cells)))
         pairs = zip(kinds, cells, strict=True)
         return f"<tr>{''.join(f'<{tag}{kind}>{_text(cell)}</{tag}>' for kind, cell in pairs)}</tr>"
 
+    if not grid.columns:
+        parts = (
+            f"<pre>{_text(note)}</pre>" if isinstance(note, Command) else f"<p>{_text(note)}</p>"
+            for note in grid.notes
+        )
+        return f"<h3>{_text(grid.title)}</h3>\n{''.join(parts)}"
     body = "\n".join(row("td", cells) for cells in grid.rows)
     notes = "".join(f"<li>{_text(note)}</li>" for note in grid.notes)
     return (

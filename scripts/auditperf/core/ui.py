@@ -8,12 +8,19 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TextIO
 
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
 
 # Controls other than tab and newline, those that reorder text, and undecodable bytes.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -79,3 +86,21 @@ def progress(what: str) -> Iterator[None]:
         if console.is_terminal and not _tasks.tasks:
             _tasks.stop()
     say(f"{what}: done in {time.monotonic() - start:.0f} s")
+
+
+@contextmanager
+def bar(what: str, size: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A bar that only a terminal shows, and only meanwhile. Gives what advances it by bytes."""
+    columns = [TextColumn(what, markup=False), BarColumn(), TimeElapsedColumn()]
+    if size:
+        columns.append(DownloadColumn())
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+        disable=not console.is_terminal,
+    ) as shown:
+        task = shown.add_task(what, total=size)
+        yield lambda count: shown.advance(task, count)

@@ -1,13 +1,23 @@
 """The share of a load's CPU that audit takes, from the stored cost of one call or event."""
 
+import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from auditperf.bench import prices, published, store
-from auditperf.bench.load import UNNAMED, Load
-from auditperf.bench.result import BASELINE, CALLS_SUFFIX, CROWDED, KINDS, ZERO_RULES, Result
+from auditperf.bench.load import UNNAMED, Load, amount, mix
+from auditperf.bench.result import (
+    BASELINE,
+    CALLS_SUFFIX,
+    CROWDED,
+    KINDS,
+    NO_CONTEXT,
+    ZERO_RULES,
+    Result,
+)
 from auditperf.bench.suites import calls
 from auditperf.core import data, ui
 from auditperf.core.decoding import Incomplete
@@ -16,6 +26,13 @@ from auditperf.core.errors import Error
 from auditperf.rulefile import host
 
 EVENT_COSTS = data.RESULTS / f"bench/7.3/calls{CALLS_SUFFIX}"
+DAEMON_COSTS = data.RESULTS / "workloads/7.3/intake.raw.json"
+PLAIN = "recorded-fchmod"
+_PLAIN_RECORDS = 5
+_LIKE_SYSCALL = {
+    **dict.fromkeys(("execve", "execveat"), "recorded-exec"),
+    **dict.fromkeys(("connect", "bind", "accept", "accept4", "sendto"), "recorded-connect"),
+}
 _COUNTED = "icount"
 _NAMES_SHOWN = 6
 
@@ -40,6 +57,11 @@ class Budget:
     cpus: int | None = None
     ghz: float = published.GHZ
     ipc: float = published.IPC
+
+    @property
+    def speed(self) -> float:
+        """Instructions a second on one CPU."""
+        return self.ghz * 1e9 * self.ipc
 
     def _time(self) -> tuple[float, str]:
         if self.load.cpu_seconds and not self.cpus:
@@ -204,6 +226,68 @@ def tables(budget: Budget, result: Result, found: Sequence[CallRow]) -> list[Tab
     return made
 
 
+def like_event(types: Collection[str], failed: bool) -> str:
+    """The measured call that stands for an event with these types of record."""
+    if "EXECVE" in types:
+        return "recorded-exec"
+    if "SOCKADDR" in types:
+        return "recorded-connect"
+    return "recorded-denied" if failed else PLAIN
+
+
+def parse_rates(text: str) -> dict[str, float]:
+    """Events a second by the call that stands for them, from one number or `execve=N,...`."""
+    if not re.search("[=:]", text):
+        return {PLAIN: amount(text)}
+    if "%" in text:
+        raise Error("--events takes events a second, not percentages")
+    rates: dict[str, float] = defaultdict(float)
+    for name, rate in mix(text).items():
+        rates[_LIKE_SYSCALL.get(name, PLAIN)] += rate
+    return dict(rates)
+
+
+@dataclass(frozen=True)
+class RecordCost:
+    """Instructions for one record on its way to the log, taken as a fifth of an fchmod's."""
+
+    series: str
+    kernel: float
+    """In the caller and in kauditd."""
+    auditd: float
+
+
+def record_costs() -> list[RecordCost]:
+    """Stock first. Every figure for auditd's own work comes from here."""
+    result, found = store.load(DAEMON_COSTS), []
+    bare = result.median(step=NO_CONTEXT, program="unrecorded: caller")
+    for step in result.audited:
+        caller, kauditd, auditd = (
+            result.median(step=step, program=f"audit: {task}")
+            for task in ("caller", "kauditd", "auditd")
+        )
+        kernel = (caller - bare + kauditd) / _PLAIN_RECORDS
+        found.append(RecordCost(step.partition("/")[0], kernel, auditd / _PLAIN_RECORDS))
+    return found
+
+
+@dataclass(frozen=True)
+class Intake:
+    """What a stock auditd makes of a steady rate of events."""
+
+    instructions_an_event: float
+    percent_of_a_cpu: float
+    limit: float
+    """Events a second, if it has a CPU to itself."""
+
+
+def intake(budget: Budget, result: Result, rates: Mapping[str, float]) -> Intake:
+    total = sum(rates.values())
+    records = sum(calls.added(result, BASELINE, kind, "records") * n for kind, n in rates.items())
+    each = record_costs()[0].auditd * records / total
+    return Intake(each, 100 * total * each / budget.speed, budget.speed / each)
+
+
 @dataclass(frozen=True)
 class EventRow:
     step: str
@@ -243,10 +327,17 @@ def events_table(
         [_label(row.step), f"{row.added_per_event:,.0f}", percent(row.percent)] for row in found
     ]
     priced = ", ".join(f"{rate:,.2f} as {kind}" for kind, rate in rates.items())
+    daemon = intake(budget, result, rates)
     notes = [
         f"Modelled, as a share of {budget.amount(_COUNTED)[1]}. Events a second: {priced}.",
-        "Counted in the caller, in kauditd and in a daemon that only receives. auditd's own work "
-        "comes on top, and is the same on every kernel.",
+        "Counted in the caller, in kauditd and in a daemon that only receives.",
+        f"A stock auditd's own work comes on top: {daemon.instructions_an_event:,.0f} instructions "
+        f"an event, or {percent(daemon.percent_of_a_cpu)} of one CPU.",
     ]
+    if sum(rates.values()) > daemon.limit:
+        notes.append(
+            f"auditd cannot take that many: one thread limits it to {daemon.limit:,.0f} a second. "
+            "Once the backlog is full, programs wait or records are lost."
+        )
     title = f"What recorded events take on Linux {result.base}, besides the quiet calls"
     return Table(title, ["kernel", "instructions an event", "CPU"], grid, notes)

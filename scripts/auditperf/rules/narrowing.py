@@ -196,7 +196,7 @@ def render(rules: RuleSet, changes: Changes, origin: str) -> dict[str, bytes]:
     return {name: "\n".join(each).encode(errors="surrogateescape") for name, each in files.items()}
 
 
-def _check_output(source: Path, out: Path, option: str) -> None:
+def check_output(source: Path, out: Path, option: str) -> None:
     """Refuse an `out` whose writing would change what `source` reads as, or would fail."""
     target = Path(os.path.realpath(out))
     members = list(source.iterdir()) if source.is_dir() else []
@@ -218,7 +218,7 @@ def check_outputs(
     for source in inputs:
         for option, path in (("--markdown", markdown), ("--rewrite", out)):
             if path:
-                _check_output(source, path, option)
+                check_output(source, path, option)
     if markdown and markdown.exists() and not markdown.is_file():
         raise Error(f"--markdown {markdown} is not a regular file")
     if not out:

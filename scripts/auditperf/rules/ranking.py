@@ -1,4 +1,4 @@
-"""Counts each line of a rule file alone, and ranks the lines and the keys by what they cost."""
+"""Counts each line of a rule file alone, and ranks the lines by what they cost."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from auditperf.bench import engine, prices, probes
 from auditperf.bench.engine import ICOUNT, KernelJob
 from auditperf.bench.load import Load
-from auditperf.bench.result import BASELINE, Result
 from auditperf.core.document import Table, percent
 from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest import loader
@@ -16,8 +15,6 @@ from auditperf.kernel.guest.places import OUTSIDE
 from auditperf.rulefile import RuleSet, in_kernel
 from auditperf.rulefile.in_kernel import LoadedRules, Rule
 from auditperf.rulefile.reader import Line, places
-from auditperf.rules import audit_log, estimate
-from auditperf.rules.audit_log import Events
 
 KINDS = ("getpid", "read", "stat", "open", "enoent")
 """The calls by which prices.kinds() prices all others. Here `open` is without its close."""
@@ -260,31 +257,6 @@ def dead_table(found: Iterable[DeadRule]) -> Table:
     grid = [[each.rule.line.place, each.reason, each.rule.line.text] for each in found]
     title = "Lines that can never match, or that an earlier one hides"
     return Table(title, ["line", "why", "rule"], grid, [] if grid else ["None."], text_columns=3)
-
-
-def keys_table(events: Events, loaded: LoadedRules, result: Result) -> Table:
-    """`result` has the cost of each kind of event."""
-    lines = defaultdict(list)
-    for rule in loaded.rules:
-        if not rule.never and (rule.exit or rule.has("key")):
-            key = str(rule.value("key") or audit_log.NO_KEY).replace("\1", ",")
-            lines[key.encode(errors="surrogateescape").decode(errors="replace")].append(rule.line)
-    kinds = {key: events.kinds(key) for key in dict.fromkeys(key for key, _ in events.counts)}
-    costs = {key: estimate.events_cost(result, BASELINE, counts) for key, counts in kinds.items()}
-    timed = events.seconds >= 1
-    grid = []
-    for key, cost in sorted(costs.items(), key=lambda item: -item[1]):
-        where = places(lines[key]) or "not in these rules"
-        rate = [f"{cost / events.seconds:,.0f}"] if timed else []
-        share = f"{cost / sum(costs.values()):.1%}"
-        grid.append([key, where, f"{kinds[key].total():,}", f"{cost:,.0f}", *rate, share])
-    notes = [
-        f"Modelled: each event at the count of the most similar one on stock Linux {result.linux}, "
-        "in the caller, in kauditd and in a daemon that only receives.",
-        f"The log's events span {events.seconds:,.1f} s.",
-    ]
-    columns = ["key", "lines", "events", "instructions", *(["a second"] if timed else []), "share"]
-    return Table("What the events of each key cost, dearest first", columns, grid, notes, 2)
 
 
 @dataclass(frozen=True)

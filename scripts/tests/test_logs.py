@@ -116,6 +116,11 @@ def test_a_storm_in_a_quiet_log(one):
     assert max(map(sum, whole["busiest"])) == 1000
 
 
+def test_a_rate_limit_is_not_cured_by_a_backlog(one):
+    actions = [each["action"] for each in one(storm(), ["rate_limit 5000"])["remedies"]]
+    assert [action.split()[1] for action in actions] == ["-r", "-A"]
+
+
 def test_it_fits_a_screen_and_the_verdict_is_first(capsys):
     Path("log").write_text(text(storm()))
     assert cli.main(["estimate", "--log", "log"]) == 0
@@ -331,7 +336,7 @@ def test_the_messages_of_the_kernel_and_of_auditd(one):
         "Sep 21 15:00:00 web auditd[5]: Audit daemon is suspending logging due to low disk space.",
     ]
     loss = one(steady(20), said, said)["loss"]
-    assert (loss["counted"], loss["count_is_final"], loss["backlog_limit"]) == (101, False, 320)
+    assert (loss["counted"], loss["count_is_final"]) == (101, False)
     assert [(each["start"] // 1000 - START, each["counted"]) for each in loss["incidents"]] == [
         (1, 100),
         (1000, 1),
@@ -340,6 +345,8 @@ def test_the_messages_of_the_kernel_and_of_auditd(one):
     found = one(steady(20), said[:3], ["enabled 1", "backlog_limit 320", "lost 400"])
     assert (found["loss"]["counted"], found["loss"]["count_is_final"]) == (400, True)
     assert found["backlog"]["needed"] == 320 + 400 * 5
+    raised = one(steady(20), said[:3], ["backlog_limit 4096", "lost 400"])["backlog"]
+    assert (raised["needed"], raised["suggested"]) == (320 + 400 * 5, None)
     assert "resume" in one(steady(20), said)["remedies"][0]["action"]
 
 

@@ -74,7 +74,7 @@ def test_a_storm_is_found_and_the_remedies_do_as_predicted(boot, capsys):
     # A full backlog takes no serial, so only the kernel's count shows the loss.
     found, kept = report(out / "full"), logged(out / "full", PROGRAM)
     loss, really_lost = found["loss"], CALLS - len(kept)
-    assert really_lost > CALLS / 3
+    assert really_lost > 100
     assert (found["second"]["program"], found["second"]["syscall"]) == (PROGRAM, "chmod")
     assert found["second"]["events"] == max(Counter(kept).values())
     assert f"lost {loss['counted']}\n" in (out / "full/status").read_text()
@@ -88,9 +88,13 @@ def test_a_storm_is_found_and_the_remedies_do_as_predicted(boot, capsys):
     # A rate limit drops records that have their serials, so audit.log alone shows the loss.
     limited = report(out / "limited/audit.log")
     records = re.findall(r"^type=(\w+) msg=(\S+)", (out / "limited/audit.log").read_text(), re.M)
-    of_auditctl = {stamp for kind, stamp in records if kind.startswith(("CONFIG", "DAEMON"))}
+    of_auditctl = {
+        stamp for kind, stamp in records if kind.startswith(("CONFIG", "DAEMON", "SOCK"))
+    }
     stamps = {stamp for _, stamp in records} - of_auditctl
     assert sum(limited["loss"]["missing"].values()) == CALLS + BYSTANDERS - len(stamps) > 0
+
+    assert limited["remedies"][0]["action"] == "auditctl -r 0"
 
     after = boot(raised=limit, dropped=f"auditctl {drop['rule']}")
     for name, storms in (("raised", CALLS), ("dropped", 0)):

@@ -57,12 +57,13 @@ _UNSTAMPED = re.compile(r"audit(?:\[\d+\])?: ([A-Z][A-Z0-9_]+)(?: |$)")
 _COUNTER = re.compile(
     r"audit: audit_lost=(\d{1,10}) audit_rate_limit=\d+ audit_backlog_limit=(\d{1,10})$"
 )
-_STATUS = re.compile(r"\s*(lost|backlog_limit) (\d{1,10})")
-_SETTING = re.compile(r"(?:op=set )?(?:audit_backlog_limit=(\d{1,10}) |lost=0 old=(\d{1,10}) )")
+_STATUS = re.compile(r"\s*(lost|backlog_limit|rate_limit) (\d{1,10})")
+_SETTING = re.compile(r"(?:op=set )?(?:audit_(backlog_limit|rate_limit)|lost=0 old)=(\d{1,10}) ")
 
 BACKLOG, RATE_LIMIT = "backlog limit exceeded", "rate limit exceeded"
 PLUGINS = "a plugin's queue was full"
-COUNTER, STATUS, RESET, LIMIT = "audit_lost", "lost", "reset", "backlog_limit"
+COUNTER, STATUS, RESET = "audit_lost", "lost", "reset"
+LIMIT, RATE = "backlog_limit", "rate_limit"
 _KERNEL_SAYS = re.compile(
     rf"audit: ({BACKLOG}|{RATE_LIMIT}|kauditd (?:hold|retry) queue overflow"
     r"|out of memory in \w+)$"
@@ -114,7 +115,7 @@ class Piece:
 
 
 class Message(NamedTuple):
-    """What the kernel or auditd said of loss, or of the backlog's limit."""
+    """What the kernel or auditd said of loss, or of a limit."""
 
     host: Host
     when: int | str | None
@@ -390,10 +391,10 @@ class Reader:
             piece.cwd = f'"{text[4:]}"' if interpreted else text[4:].partition("\x1d")[0]
         elif kind in CALLS or not (piece.actor or kind in OF_A_CALL):
             piece.actor = _actor(kind, text, interpreted)
-        if kind == "CONFIG_CHANGE" and (setting := _SETTING.match(text)):
-            name, value = (LIMIT, setting[1]) if setting[1] else (RESET, setting[2])
-            if not re.search(r" res=(0|no)\b", text):
-                self.on_message(Message(piece.host, piece.time, name, int(value)))
+        setting = kind == "CONFIG_CHANGE" and _SETTING.match(text)
+        if setting and not re.search(r" res=(0|no)\b", text):
+            name, value = setting[1] or RESET, int(setting[2])
+            self.on_message(Message(piece.host, piece.time, name, value))
 
     def _other_line(self, line: str) -> tuple[str | None, str, str, str, Form, str] | None:
         """A line that does not begin with a record. Any record in it comes back in parts."""

@@ -48,15 +48,9 @@ class Backlog:
 
     limit: int
     limit_is_known: bool
-    modelled: int
-    """The most that would have waited for a stock auditd, of the records in the log."""
+    needed: int
     lost: int
-    """The most that one incident lost for want of room."""
-
-    @property
-    def needed(self) -> int:
-        """A queue that overflowed would not have, were it longer by what it lost."""
-        return max(self.modelled, self.limit) + self.lost if self.lost else self.modelled
+    """The part of that which was lost."""
 
     @property
     def suggested(self) -> int | None:
@@ -103,6 +97,7 @@ class Diagnosis:
     loss: Loss
     capacity: list[Capacity]
     backlog: Backlog
+    rate_limited: bool
     drops: list[Drop]
     restarts: int
     notes: list[str]
@@ -121,24 +116,44 @@ class Diagnosis:
         return self.second.events > self.capacity[0].limit
 
 
+def _setting(rules: RuleSet | None, option: str) -> int | None:
+    controls = " ".join(line.text for line in (rules.controls if rules else ()))
+    stated = re.findall(rf"(?<!\S){option} ?(\d+)", controls)
+    return int(stated[-1]) if stated else None
+
+
+def _rate_limited(second: Period, loss: Loss, rules: RuleSet | None) -> bool:
+    """Whether `auditctl -r` threw records away."""
+    rate = _setting(rules, "-r") if loss.rate_limit is None else loss.rate_limit
+    reached = bool(rate and loss.missing and second.records >= rate / 2)
+    return reached or audit_log.RATE_LIMIT in loss.causes
+
+
 def _backlog(pace: Pace, second: Period, loss: Loss, rules: RuleSet | None) -> Backlog:
-    limit = loss.backlog_limit
-    if limit is None and rules:
-        stated = re.findall(r"-b ?(\d+)", " ".join(line.text for line in rules.controls))
-        limit = int(stated[-1]) if stated else None
+    stated = _setting(rules, "-b") if loss.backlog_limit() is None else loss.backlog_limit()
+    limit = USUAL_BACKLOG if stated is None else stated
     each = second.records / second.events
-    lost = [0.0]
+    limited = _rate_limited(second, loss, rules)
+    overflows: list[tuple[int | None, float]] = []
     for incident in loss.incidents:
         # A call whose first record finds the backlog full tries no other, and is counted once.
-        if audit_log.BACKLOG in incident.causes or not incident.causes:
-            lost.append(incident.counted * each)
+        if audit_log.BACKLOG in incident.causes or not (incident.causes or limited):
+            overflows.append((incident.end, incident.counted * each))
         elif any("queue overflow" in cause for cause in incident.causes):
-            lost.append(incident.counted)
-    lost += (gap.missing * each for gap in loss.gaps if gap.why == traffic.IN_A_BURST)
+            overflows.append((incident.end, incident.counted))
+    of_queues = [] if limited else [traffic.IN_A_BURST]
     if any("queue overflow" in cause for cause in loss.causes):
-        lost += (gap.missing * each for gap in loss.gaps if gap.why == traffic.REPORTED)
-    known = limit is not None
-    return Backlog(USUAL_BACKLOG if limit is None else limit, known, pace.backlog, round(max(lost)))
+        of_queues.append(traffic.REPORTED)
+    overflows += ((gap.end, gap.missing * each) for gap in loss.gaps if gap.why in of_queues)
+    needed, lost = pace.backlog, 0
+    untimed = [value for time, value in loss.backlog_limits if time is None]
+    for time, records in overflows:
+        # A queue that overflowed would not have, were it longer by what it lost.
+        then = loss.backlog_limit(time) if time else min(untimed, default=None)
+        enough = round(max(pace.backlog, then or limit) + records)
+        if records and enough > needed:
+            needed, lost = enough, round(records)
+    return Backlog(limit, stated is not None, needed, lost)
 
 
 def _spelled(syscall: str, number: str) -> str:
@@ -308,6 +323,7 @@ def _diagnose(
         loss=loss,
         capacity=capacity,
         backlog=_backlog(pace, second, loss, rules),
+        rate_limited=_rate_limited(second, loss, rules),
         drops=drops,
         restarts=log.restarts,
         notes=list(dict.fromkeys(notes)),

@@ -59,7 +59,7 @@ def _lost(found: Diagnosis) -> str:
     loss, parts = found.loss, []
     if loss.counted:
         bound = "" if loss.count_is_final else "at least "
-        parts.append(f"the kernel counted {bound}{loss.counted:,}")
+        parts.append(f"the kernel counted {bound}{loss.counted:,} events or records")
     if loss.likely:
         parts.append(f"the serials lack {_events(loss.likely)}")
     if loss.reported and not parts:
@@ -138,7 +138,7 @@ def remedies(found: Diagnosis) -> list[Remedy]:
     if any("logging" in cause for cause in loss.causes):
         effect = "auditd stopped writing: see the disk, and the *_action settings in auditd.conf."
         cures.append(Remedy("make room, then auditctl --signal resume", effect))
-    if audit_log.RATE_LIMIT in loss.causes:
+    if found.rate_limited:
         cures.append(Remedy("auditctl -r 0", "Lifts the rate limit, which threw records away."))
     if limit := found.backlog.suggested:
         (cures if limit >= found.backlog.needed else helps).append(_backlog_remedy(found, limit))

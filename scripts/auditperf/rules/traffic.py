@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from auditperf.rulefile import RuleSet, names, reader
 from auditperf.rules import audit_log, estimate, events
-from auditperf.rules.audit_log import COUNTER, LIMIT, PLUGINS, RESET, STATUS
+from auditperf.rules.audit_log import COUNTER, LIMIT, PLUGINS, RATE, RESET, STATUS
 from auditperf.rules.events import HostLog
 
 NO_KEY = "(null)"
@@ -251,7 +251,15 @@ class Loss:
     causes: list[str]
     incomplete: int
     """Events of calls that lack their first or last record."""
-    backlog_limit: int | None
+    backlog_limits: list[tuple[int | None, int]]
+    """Each change with its time, and then the limits that have no time."""
+    rate_limit: int | None
+
+    def backlog_limit(self, time: int | None = None) -> int | None:
+        """In force at `time`, or else the last."""
+        if time and (earlier := [n for since, n in self.backlog_limits if since and since <= time]):
+            return earlier[-1]
+        return self.backlog_limits[-1][1] if self.backlog_limits else None
 
     @property
     def likely(self) -> int:
@@ -273,13 +281,12 @@ def _messages(log: HostLog, near: int) -> Iterator[tuple[int | None, str, int]]:
     )
 
 
-def _incidents(log: HostLog, near: int) -> tuple[list[Incident], bool, int | None]:
-    """Also whether the count is final, and the last limit of the backlog."""
+def _incidents(log: HostLog, near: int) -> tuple[list[Incident], bool]:
+    """Also whether the count is final."""
     found: list[Incident] = []
-    counter, counted_at, highest, final, limit = 0, 0, 0, False, None
+    counter, counted_at, highest, final = 0, 0, 0, False
     for time, kind, value in _messages(log, near):
-        if kind == LIMIT:
-            limit = value
+        if kind in (LIMIT, RATE):
             continue
         # Two logs may give one message times that differ a little, and a reboot takes longer.
         restarted = value < counter and time is not None and time - counted_at > _REBOOT_MS
@@ -307,7 +314,7 @@ def _incidents(log: HostLog, near: int) -> tuple[list[Incident], bool, int | Non
         found[-1].counted += rise
         if kind not in (COUNTER, STATUS, RESET, *found[-1].causes):
             found[-1].causes.append(kind)
-    return found, final, limit
+    return found, final
 
 
 def _gaps(log: HostLog, busy: Sequence[int], incidents: Sequence[Incident]) -> Iterator[Gap]:
@@ -363,7 +370,12 @@ def _incomplete(log: HostLog) -> int:
 
 
 def loss(log: HostLog, found: Pace, threshold: float) -> Loss:
-    incidents, final, limit = _incidents(log, int(found.seconds.max()))
+    near = int(found.seconds.max())
+    incidents, final = _incidents(log, near)
+    settings: dict[str, list[tuple[int | None, int]]] = {LIMIT: [], RATE: []}
+    for time, kind, value in _messages(log, near):
+        if kind in settings and value not in (last for _, last in settings[kind][-1:]):
+            settings[kind].append((time, value))
     busy = np.sort(found.seconds[found.counts >= min(threshold, max(_BURST_FLOOR, found.peak / 2))])
     missing: Counter[str] = Counter()
 
@@ -382,7 +394,8 @@ def loss(log: HostLog, found: Pace, threshold: float) -> Loss:
         final,
         list(dict.fromkeys(cause for incident in incidents for cause in incident.causes)),
         _incomplete(log),
-        limit,
+        settings[LIMIT],
+        settings[RATE][-1][1] if settings[RATE] else None,
     )
 
 

@@ -219,6 +219,11 @@ def test_the_journals_usual_text_is_counted_but_never_twice(one):
     assert one(short, lines)["events"] == 30
 
 
+def test_what_the_kernel_printed_at_boot_makes_no_gap(one):
+    found = one([*steady(20, 5_000_000), *in_syslog(steady(5, at=-7200))])
+    assert (found["events"], found["loss"]["missing"]) == (20, {})
+
+
 def test_an_ambiguous_date_is_named_and_can_be_settled(one, capsys):
     lines = list(interpreted(steady(3), "01/02/26"))
     month = datetime.fromtimestamp(one(lines, options=["--dates", "dmy"])["start"], UTC).month

@@ -51,7 +51,9 @@ _CLASSIC = r"\w{3} +\d\d? \d\d:\d\d:\d\d"
 _SYSLOG = re.compile(
     rf"\s*(?:<\d+>(?:1 )?)?({_ISO}|{_CLASSIC})(?:\.\d+)? (?:([\w.-]+) )?", re.ASCII
 )
-_DMESG = re.compile(rf"\[(?:\w{{3}} ({_CLASSIC} \d{{4}})|({_ISO})| *(\d{{1,10}}\.\d+))\]", re.ASCII)
+_DMESG = re.compile(
+    rf"\[(?:\w{{3}} ({_CLASSIC} 2\d{{3}})|({_ISO})| *(\d{{1,10}}\.\d+))\]", re.ASCII
+)
 # journalctl's usual output has the name and fields of a record, but neither its time nor serial.
 _UNSTAMPED = re.compile(r"audit(?:\[\d+\])?: ([A-Z][A-Z0-9_]+)(?: |$)")
 _COUNTER = re.compile(
@@ -81,8 +83,10 @@ class Form(IntEnum):
     AUDITD = 0
     INTERPRETED = 1
     FORWARDED = 2
-    """In syslog, the kernel's log or the journal's JSON."""
-    UNSTAMPED = 3
+    """In syslog or the journal's JSON."""
+    PRINTED = 3
+    """By the kernel, which prints a few of the records that no auditd takes."""
+    UNSTAMPED = 4
 
 
 class Host(NamedTuple):
@@ -185,7 +189,8 @@ def syslog_time(text: str, near: float) -> int | None:
     """In milliseconds. With no year, it is the last such time before a month after `near`."""
     with suppress(ValueError, OverflowError):
         if text[0].isdigit():
-            return round(datetime.fromisoformat(text).timestamp() * 1000)
+            made = datetime.fromisoformat(text)
+            return round(made.timestamp() * 1000) if 1970 < made.year < 9999 else None
         month, day, clock, *stated = text.split()
         latest = datetime.fromtimestamp(near).year + 1
         for year in map(int, stated or range(latest, latest - 5, -1)):
@@ -277,7 +282,7 @@ def _from_journal(line: str) -> str:
     if entry.serial is not None:
         kind, _, fields = text.partition(" ")
         seconds, milliseconds = divmod(entry.made // 1000, 1000)
-        text = f"type={kind} audit({seconds}.{milliseconds:03}:{entry.serial}): {fields}"
+        text = f"type={kind} msg=audit({seconds}.{milliseconds:03}:{entry.serial}): {fields}"
     return f"{when} {entry.host} {entry.program}: {text}"
 
 
@@ -414,7 +419,8 @@ class Reader:
                 self._booted = max(self._booted or 0, float(made[0]) - float(dmesg[3]))
             # rsyslog spells out the separator of enriched fields.
             text = line[found.end() :].replace("#035", "\x1d")
-            return found[1], found[2], found[3], logger, Form.FORWARDED, text
+            form = Form.FORWARDED if "msg=" in found[0] else Form.PRINTED
+            return found[1], found[2], found[3], logger, form, text
         if header and (found := _UNSTAMPED.match(line, header.end())):
             return self._without_stamp(found[1], header[1], logger, line[found.end() :])
         when: int | str | None = None

@@ -344,6 +344,12 @@ def _read(db: sqlite3.Connection, names: Sequence[str], dates: str | None) -> li
         for table in ("piece", "message"):
             db.execute(f"UPDATE {table} SET time = resolve(time) WHERE time < 0")
     logs = _one_name_each(db, hosts)
+    if Form.PRINTED in counts:
+        # The kernel's log goes back to the boot. All serials since then would seem to be missing.
+        starts = "SELECT host, min(time) - 60000 FROM piece WHERE form < ? GROUP BY host"
+        for host, start in db.execute(starts, [Form.PRINTED.value]).fetchall():
+            older = "DELETE FROM piece WHERE host = ? AND form = ? AND time < ?"
+            db.execute(older, (host, Form.PRINTED.value, start))
     for log in logs:
         log.searched = reader.searched
     return logs
@@ -354,7 +360,7 @@ def _keep_one_kind(db: sqlite3.Connection, counts: dict[int, int]) -> None:
     unstamped = counts.pop(Form.UNSTAMPED, 0)
     if not (unstamped and counts):
         return
-    if counts.keys() == {Form.FORWARDED} and counts[Form.FORWARDED] < unstamped:
+    if min(counts) >= Form.FORWARDED and sum(counts.values()) < unstamped:
         db.execute("DELETE FROM piece WHERE form != ?", [Form.UNSTAMPED.value])
         return
     db.execute("DELETE FROM piece WHERE form = ?", [Form.UNSTAMPED.value])

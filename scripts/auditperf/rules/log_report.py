@@ -115,6 +115,8 @@ def _backlog_remedy(found: Diagnosis, limit: int) -> Remedy:
     if limit < backlog.needed:
         holds = f"Holds only {limit / backlog.needed:.0%} of the worst burst"
     effect = f"{holds} (the limit is {now}), in up to {_memory(limit)}. Drops nothing."
+    if found.loss.counted and not found.loss.count_is_final:
+        effect += " It may need more, as the kernel's count is a lower bound."
     return Remedy(f"auditctl -b {limit}", effect)
 
 
@@ -170,7 +172,7 @@ def _remedies_table(found: Diagnosis) -> Table:
         notes.append("Nothing is needed to keep up." + (" For a smaller log:" if advice else ""))
     for remedy in advice:
         notes += [Command(remedy.action), remedy.effect]
-    title = "What to do, best first (nothing was changed; a setting lasts only if it is in rules.d)"
+    title = "What to do, best first (nothing was changed; rules.d makes a setting last)"
     return Table(title, [], [], notes)
 
 

@@ -77,7 +77,8 @@ SMP = Profile("smp", ("common", "qemu", "files", "bench", "smp"))
 PRODUCTION = Profile("production", ("common", "qemu", "selinux", "files", "bench", "production"))
 PRODUCTION_BPF = Profile("production-bpf", (*PRODUCTION.fragments, "bpf"))
 UML = Profile("uml", ("common", "uml", "bench"), arch="um", image="vmlinux")
-UML_SMP = replace(UML, name="uml-smp", settings="CONFIG_SMP=y\nCONFIG_NR_CPUS=2")
+_ON_LOOP = "CONFIG_BLOCK=y\nCONFIG_BLK_DEV=y\nCONFIG_BLK_DEV_LOOP=y\nCONFIG_EXT4_FS=y"
+UML_SMP = replace(UML, name="uml-smp", settings=f"CONFIG_SMP=y\nCONFIG_NR_CPUS=2\n{_ON_LOOP}")
 VERIFY = Profile("verify", ("common", "qemu", "selinux", "files", "verify"))
 STRESS = Profile("stress", ("common", "qemu", "selinux", "stress"))
 PROFILES = {profile.name: profile for profile in (BENCH, SMP, PRODUCTION, UML, VERIFY, STRESS)}

@@ -71,8 +71,8 @@ def test_the_forms_differ_only_where_the_bases_need_it():
         for place in allowed[name][base]
     }
     found = {}
-    for name in {name for base in sources.bases() for name in catalog.names(base)} - {"all"}:
-        for older, newer in pairwise(b for b in sources.bases() if name in catalog.names(b)):
+    for name in {name for base in sources.all_bases() for name in catalog.names(base)} - {"all"}:
+        for older, newer in pairwise(b for b in sources.all_bases() if name in catalog.names(b)):
             found |= {(name, newer, at): lines for at, lines in drift(name, older, newer).items()}
     unexplained = [f"{key}: {line}" for key in sorted({*found} - expected) for line in found[key]]
     assert not unexplained, "\n".join(["not in patches/differences.toml:", *unexplained])

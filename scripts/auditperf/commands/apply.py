@@ -1,4 +1,4 @@
-"""Put a series on your own kernel tree, or take it off again.
+"""Put a series on your own tree of Linux or of audit-userspace, or take it off again.
 
 It decides by content, and changes nothing unless the series fits and compiles. A patch whose code
 the tree has rewritten is left out, if the rest is right without it. A git tree gets commits.
@@ -23,7 +23,7 @@ class Request(options.TrialRequest):
     )
     module: bool = option(False, help="add the benchmark module")
     base: str | None = option(
-        choices=sources.bases(), help="start from this base's patches (default: best fit)"
+        choices=sources.all_bases(), help="start from this base's patches (default: best fit)"
     )
     fuzz: int = option(
         plan.DEFAULT_FUZZ,
@@ -39,9 +39,11 @@ def run(request: Request) -> int:
     tree = request.tree.resolve()
     if tree.is_file():
         raise Error(f"{tree} is a file; unpack the tarball and name its directory")
-    version = sources.tree_version(tree)
+    title = sources.title(tree)
     if request.undo == any((request.series, request.selftests, request.selftest, request.module)):
         raise Error("give either --undo, or any of --series, --selftests and --module")
+    if sources.is_audit_tree(tree) and (request.selftests or request.selftest or request.module):
+        raise Error(f"{tree} is {title}; the kselftests and the module are for a kernel")
     if git.is_tree(tree):
         hostcheck.require("git")
     with writing.locked(tree), writing.keeping_owner(applying.records_directory(tree)):
@@ -49,17 +51,17 @@ def run(request: Request) -> int:
             name = applying.undo(tree, dry_run=request.dry_run)
             print(f"{'would undo' if request.dry_run else 'undid'} {name}")
         else:
-            _apply(request, tree, version)
+            _apply(request, tree, title)
     return 0
 
 
-def _apply(request: Request, tree: Path, version: str) -> None:
+def _apply(request: Request, tree: Path, title: str) -> None:
     applying.require_finished(tree)
     planned = PatchPlan("", "the kselftests or the module", ())
     if request.series:
         planned = plan.best(tree, request.series, request.base, request.fuzz)
         form = "" if Path(request.series).is_dir() else f" for {planned.base}"
-        print(f"{request.series}{form}, on Linux {version}:")
+        print(f"{request.series}{form}, on {title}:")
     selftests = [
         name for name in additions.SELFTESTS if request.selftests or name == request.selftest
     ]

@@ -1,6 +1,7 @@
 """Check that a series applies, passes checkpatch and adds no warning after any patch.
 
-The warnings are those of W=1 and sparse, on the objects that each patch touches.
+The warnings are those of W=1 and sparse, on the objects that each patch touches. A series for
+auditd is compiled with -Wall -Wextra instead, and must not change the results of `make check`.
 """
 
 from collections.abc import Iterator
@@ -9,12 +10,12 @@ from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import hostcheck
 from auditperf.core.errors import Error
-from auditperf.kernel import checking
+from auditperf.kernel import auditd, checking
 from auditperf.kernel.checking import Finding
-from auditperf.series import catalog
+from auditperf.series import catalog, sources
 
 
-class Request(options.SourceRequest):
+class Request(options.SeriesRequest):
     series: str = option(required=True, help="a series of the base, or a directory")
     quick: bool = option(False, exclusive="depth", help="compile nothing")
     portability: bool = option(
@@ -25,6 +26,17 @@ class Request(options.SourceRequest):
     sparse: str = option("sparse", metavar="PATH", help="the sparse to use")
     no_sparse: bool = option(False, help="leave sparse out")
     clang: str | None = option(metavar="PATH", help="the clang to use (default: the newest)")
+
+
+def _findings_for_auditd(request: Request) -> Iterator[Finding]:
+    if request.portability:
+        raise Error("--portability is for the kernel's series")
+    hostcheck.require("git")
+    chosen, source = catalog.load(request.base, request.series), request.kernel_source()
+    yield (applying := checking.applies(source.path, chosen))
+    if not (applying.problems or request.quick):
+        yield from auditd.warnings(source, chosen)
+        yield auditd.upstream_tests(source, chosen.steps[-1])
 
 
 def _findings(request: Request) -> Iterator[Finding]:
@@ -50,7 +62,8 @@ def _findings(request: Request) -> Iterator[Finding]:
 
 def run(request: Request) -> int:
     failed = []
-    for finding in _findings(request):
+    findings = _findings_for_auditd if sources.is_audit(request.base) else _findings
+    for finding in findings(request):
         print(finding, flush=True)
         failed.append(bool(finding.problems))
     if any(failed):

@@ -11,7 +11,7 @@ from auditperf.core import hostcheck, ui
 from auditperf.series import catalog, editing
 
 
-class Request(options.SourceRequest):
+class Request(options.SeriesRequest):
     series: str = option(required=True, help="a series of the base, or a directory")
     new: bool = option(False, help="start a series with that name")
     sparse: bool = option(False, help="only the audit files and those the series touches")

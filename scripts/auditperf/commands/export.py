@@ -4,6 +4,7 @@ It sends nothing and signs nothing. With --vendor it writes any series as one pa
 own build of your tree, and checks that no exported symbol changes its CRC.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 from auditperf.bench import figures
@@ -26,7 +27,7 @@ class Request(options.TrialRequest):
     series: str = option(required=True, help="a series of the base, or a directory")
     vendor: bool = option(False, help="write one patch that keeps symbol CRCs, instead of mails")
     base: str | None = option(
-        choices=sources.bases(), help="default: the best fit for --source, or the newest"
+        choices=sources.all_bases(), help="default: the best fit for --source, or the newest"
     )
     source: Path | None = option(
         type=Path,
@@ -57,16 +58,21 @@ def run(request: Request) -> int:
         if vars(request)[name] != defaults[name]:
             how = "does not go with" if request.vendor else "needs"
             raise Error(f"--{name.replace('_', '-')} {how} --vendor")
+    if catalog.is_for_audit(request.series):
+        if request.vendor or request.selftest or request.module:
+            raise Error("--vendor, --selftest and --module are for the kernel's series")
+        request = replace(request, no_selftests=True)
     (_write_for_vendor if request.vendor else _write_mails)(request)
     return 0
 
 
 def _tree_and_base(request: Request) -> tuple[Path, str | None]:
-    base = request.base or (None if request.source else sources.bases()[-1])
+    newest = sources.bases(audit=catalog.is_for_audit(request.series))[-1]
+    base = request.base or (None if request.source else newest)
     if request.source and request.source.is_dir():
         tree = request.source.resolve()
     else:
-        tree = sources.get(base or sources.bases()[-1], request.source).path
+        tree = sources.get(base or newest, request.source).path
     if git.is_tree(tree):
         git.require_clean(tree)
     return tree, base
@@ -108,6 +114,10 @@ def _write_mails(request: Request) -> None:
     cover, *patches = exporting.export(
         tree, planned, step, into, figures=measured, author=author, version=request.reroll
     )
+    if sources.is_audit_tree(tree):
+        print(f"wrote {cover} and {len(patches)} patches; nothing was sent")
+        ui.say("Review each patch, and disclose what a model wrote, before you send")
+        return
     if not measured:
         ui.warn("no stored result is current; `auditperf bench --out DIR`, then --results DIR")
     findings = [checking.checkpatch(tree, Patch(path), path.name) for path in patches]

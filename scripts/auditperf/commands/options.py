@@ -14,11 +14,11 @@ from auditperf.bench.profile import PLAIN
 from auditperf.bench.result import STUDY_RULES
 from auditperf.core import cache, hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.kernel import compiling
+from auditperf.kernel import auditd, compiling
 from auditperf.kernel.build import Builder
 from auditperf.kernel.guest import audit
 from auditperf.rulefile import RuleSet, host, names, reader, silence
-from auditperf.series import plan, sources
+from auditperf.series import catalog, plan, sources
 from auditperf.series.fitting import Files
 from auditperf.series.sources import Source
 
@@ -157,6 +157,10 @@ class TrialRequest(Request):
     def trial(self, tree: Path, files: Files) -> compiling.Trial:
         if self.no_compile:
             return compiling.Trial("NOT COMPILED: --no-compile was given")
+        if sources.is_audit_tree(tree):
+            if self.config or self.kabi:
+                raise Error("--config and --kabi are for a kernel")
+            return compiling.Trial(auditd.try_compiling(tree, files, self.cc))
         toolchain = compiling.Toolchain(self.cc, self.config, self.kabi)
         return compiling.compile_touched(tree, files, toolchain)
 
@@ -182,6 +186,30 @@ class SourceRequest(Request):
             return self
         tree = self.source if self.source.is_dir() else self.kernel_source().path
         return dataclasses.replace(self, base=plan.best(tree, "index").base)
+
+
+class SeriesRequest(SourceRequest):
+    """Of a command that works on a series, which may be for the kernel or for auditd."""
+
+    base: str = option(
+        Unchosen(sources.DEFAULT_BASE),
+        choices=sources.all_bases(),
+        help="the version whose patches to use (default: %(default)s, "
+        f"{sources.DEFAULT_AUDIT_BASE} for a series for auditd, or the best fit for --source)",
+    )
+
+    def series_names(self) -> Sequence[str]:
+        return [vars(self)["series"]]
+
+    def settled(self) -> Self:
+        if not isinstance(self.base, Unchosen):
+            return self
+        if not any(map(catalog.is_for_audit, self.series_names())):
+            return super().settled()
+        base = sources.DEFAULT_AUDIT_BASE
+        if self.source:
+            base = plan.best(sources.get(base, self.source).path, catalog.DAEMON).base
+        return dataclasses.replace(self, base=base)
 
 
 class BuildRequest(SourceRequest):

@@ -1,19 +1,21 @@
 """Build a .deb or .rpm kernel for the baseline and each step of a series.
 
 Each has its own version, such as 5.15.0-185.195.b3f09c2-auditperf-tuning-2, which the vendor's next
-update outranks. Nothing is installed.
+update outranks. Nothing is installed. For the series daemon it builds Debian's own audit packages,
+with the whole series added.
 """
 
 import argparse
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import cache
 from auditperf.core.errors import Error
-from auditperf.kernel import build, kconfig, packaging
-from auditperf.series import catalog
+from auditperf.kernel import auditd, build, kconfig, packaging
+from auditperf.series import catalog, sources
 
 
 def _release(text: str) -> str:
@@ -22,7 +24,7 @@ def _release(text: str) -> str:
     return text
 
 
-class Request(options.BuildRequest):
+class Request(options.SeriesRequest, options.BuildRequest):
     series: str | None = option(exclusive="what", help="the baseline and every step of this series")
     step: list[str] | None = option(
         exclusive="what", action="append", help="baseline, SERIES or SERIES/N; repeatable"
@@ -41,8 +43,29 @@ class Request(options.BuildRequest):
         Path("packages"), type=Path, metavar="DIRECTORY", help="(default: %(default)s)"
     )
 
+    def series_names(self) -> Sequence[str]:
+        return [self.series] if self.series else self.step or []
+
+
+def _package_auditd(request: Request) -> None:
+    if request.config or request.profile or request.release or request.module:
+        raise Error("--config, --profile, --release and --module are for a kernel")
+    if "rpm" in request.format:
+        raise Error("auditd is packaged as .deb only; docs/daemon.md has the steps for an .rpm")
+    if not request.series_names():
+        raise Error("give --series or --step")
+    steps = [catalog.step(request.base, name) for name in request.series_names()]
+    request.output.mkdir(parents=True, exist_ok=True)
+    for step in steps:
+        for path in auditd.debian_packages(sources.get(request.base, request.source), step):
+            cache.write(request.output / path.name, path.read_bytes())
+            print(request.output / path.name, flush=True)
+
 
 def run(request: Request) -> int:
+    if sources.is_audit(request.base):
+        _package_auditd(request)
+        return 0
     if request.series:
         steps = [catalog.BASELINE, *catalog.load(request.base, request.series).steps]
     elif request.step:

@@ -20,14 +20,14 @@ class Request(options.Request):
     force: bool = option(False, help="replace patches that have changed since `edit`")
     no_carry: bool = option(False, help="leave the other bases as they are")
     skip_base: list[str] | None = option(
-        action="append", choices=sources.bases(), help="leave this base as it is; repeatable"
+        action="append", choices=sources.all_bases(), help="leave this base as it is; repeatable"
     )
 
 
 def run(request: Request) -> int:
     hostcheck.require("git")
     target = request.to.resolve() if request.to else None
-    skip = sources.bases() if request.no_carry else request.skip_base or ()
+    skip = sources.all_bases() if request.no_carry else request.skip_base or ()
     account = editing.save(request.directory.resolve(), target, force=request.force, skip=skip)
     print(*account, sep="\n")
     return 0

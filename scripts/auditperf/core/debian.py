@@ -21,12 +21,12 @@ def mirror(suite: str = "") -> str | None:
     return next(iter(uris.split()), None)
 
 
-def _apt(suites: Sequence[str], into: Path, log: Path) -> list[str]:
+def _apt(suites: Sequence[str], into: Path, log: Path, kind: str = "deb") -> list[str]:
     """apt-get with a package list of its own, for `suites` and a machine that has nothing."""
     if absent := [suite for suite in suites if mirror(suite) is None]:
         raise Error(f"apt has no mirror for {absent[0]}; run `apt-get update` if this is Debian")
     (into / "lists/partial").mkdir(parents=True)
-    lines = (f"deb [signed-by={KEYRING}] {mirror(suite)} {suite} main\n" for suite in suites)
+    lines = (f"{kind} [signed-by={KEYRING}] {mirror(suite)} {suite} main\n" for suite in suites)
     (into / "sources.list").write_text("".join(lines))
     private = {
         "Dir::Etc::SourceList": into / "sources.list",
@@ -48,6 +48,14 @@ def download(package: str, suite: str, into: Path) -> Path:
     command = [*_apt([suite], into, log), "download", package]
     proc.logged(f"downloading {package}", command, log, cwd=into)
     return next(into.glob("*.deb"))
+
+
+def download_source(package: str, suite: str, into: Path) -> Path:
+    """Like download(), for a source package. Returns its .dsc, which has the rest beside it."""
+    log = cache.area("logs") / f"download-{package}.log"
+    command = [*_apt([suite], into, log, "deb-src"), "source", "--download-only", package]
+    proc.logged(f"downloading the source of {package}", command, log, cwd=into)
+    return next(into.glob("*.dsc"))
 
 
 def bundle(package: str, suites: Sequence[str], programs: str, into: Path) -> list[Path]:

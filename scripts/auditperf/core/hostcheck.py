@@ -27,6 +27,8 @@ GROUPS = {
     "portability": "check --portability",
     "deb": "package --format deb",
     "rpm": "package --format rpm",
+    "dsc": "unpacking Debian's source of auditd",
+    "auditd": "building auditd, for the series daemon",
     "dev": "the project's tests and linters",
 }
 _INSTALLERS = {

@@ -83,7 +83,7 @@ class StepName:
 
 @dataclass(frozen=True)
 class Step:
-    """A kernel to build: the base with the first few patches of a series."""
+    """A kernel or a daemon to build: the base with the first few patches of a series."""
 
     name: str
     patches: tuple[Patch, ...] = ()
@@ -98,6 +98,8 @@ class Step:
 
 
 BASELINE = Step("baseline")
+DAEMON = "daemon"
+"""The series for audit-userspace."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,8 @@ def load(base: str, name: str) -> Series:
     if path.is_file():
         return Series(path.name, path.parent, (Patch(path),), ())
     if not (path / "series").is_file():
+        if is_for_audit(name):
+            raise Error(f"the series {name} is for auditd, and not for Linux {base}")
         known = ", ".join(names(base))
         others = "a patch, or a directory with a series file"
         raise Error(f"no series {name!r} for {base}; use {known}, {others}")
@@ -146,6 +150,20 @@ def load(base: str, name: str) -> Series:
     if optional and optional != {patch.path.name for patch in patches[1:][-len(optional) :]}:
         raise Error(f"{path / 'series'}: `# optional:` must name its last patch, and not its first")
     return Series(path.name, path, patches, notes, len(optional))
+
+
+def is_for_audit(name: str) -> bool:
+    """Whether the series or step `name` changes audit-userspace, and not the kernel."""
+    series = StepName.parse(name).series
+    if any(series in names(base) for base in sources.bases(audit=True)):
+        return True
+    if "/" not in series and any(series in names(base) for base in sources.bases()):
+        return False
+    path = Path(series)
+    patches = map(Patch, [path] if path.is_file() else path.glob("*.patch"))
+    return any(
+        file.startswith(("src/", "audisp/", "auparse/")) for p in patches for file in p.files
+    )
 
 
 def directive(lines: Sequence[str], name: str) -> list[str]:
@@ -172,7 +190,7 @@ def _staleness(kernel: Mapping[str, str]) -> str | None:
     name = StepName.parse(kernel.get("step", ""))
     if not kernel.get(DIGEST_KEY):
         return "The result has no digest of the patches of {}, so it cannot be shown current."
-    if base not in sources.bases() or name.series not in names(base) or not name.count:
+    if base not in sources.all_bases() or name.series not in names(base) or not name.count:
         return "auditperf does not ship {}, so it cannot show that those figures are current."
     if kernel[DIGEST_KEY] != Step(str(name), load(base, name.series).patches[: name.count]).digest:
         return "The result is stale: the patches of {} now change other code. Measure again."

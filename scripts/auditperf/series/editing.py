@@ -49,12 +49,12 @@ def edit(source: Source, chosen: Series, tree: Path, *, sparse: bool, port: bool
     if not port:
         plan.exact_files(source.path, chosen.patches)  # fail before the slow copy
     with writing.new_directory(tree) as new:
-        with ui.progress(f"copying Linux {source.version}"):
+        with ui.progress(f"copying {sources.title(source.path)}"):
             if sparse:
                 git.copy_files(source.path, sparse_files(source.path, chosen.patches), new)
             else:
                 proc.output(["cp", "-RT", "--reflink=auto", source.path, new])
-            repository = Repository.create(new, f"Linux {source.version}")
+            repository = Repository.create(new, sources.title(source.path))
         _remember(new, source.path, chosen.path)
         try:
             if chosen.patches:
@@ -234,7 +234,7 @@ def _carry_to_other_bases(
 ) -> list[str]:
     """Add each base's revised series to `saved`, and say what became of each base."""
     account, failures, name = [], {}, revision.old.name
-    for base in sources.bases():
+    for base in sources.bases(audit=sources.is_audit(revision.old.path.parent.name)):
         if base in (*skip, revision.old.path.parent.name) or name not in catalog.names(base):
             continue
         theirs = catalog.load(base, name)

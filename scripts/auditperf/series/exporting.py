@@ -87,7 +87,7 @@ def _letter(
     links = [prose.pop()] if prose[-1].startswith("Link: ") else []
     yield from prose
     yield from figures or [NO_FIGURES]
-    facts = [f"The series is against Linux {sources.tree_version(tree)}."]
+    facts = [f"The series is against {sources.title(tree)}."]
     if present := [change.subject for change in planned.having(Status.PRESENT)]:
         facts.append(f"Left out, because that tree has it already: {_quoted(present)}.")
     if rewritten := [change.subject for change in planned.left]:

@@ -84,7 +84,7 @@ def read(tree: Path, name: str) -> bytes | None:
 def _forms(patch: Patch) -> dict[str, Patch]:
     """The patch, and then those of the other bases with its series and subject, nearest first."""
     forms, name = {patch.base or "": patch}, patch.path.parent.name
-    bases = sources.bases() if patch.base else []
+    bases = sources.bases(audit=sources.is_audit(patch.base)) if patch.base else []
     for base in sorted(bases, key=lambda b: abs(bases.index(b) - bases.index(patch.base or b))):
         if base not in forms and name in catalog.names(base):
             for other in catalog.load(base, name).patches:
@@ -249,7 +249,7 @@ def _best(
     unwanted: Mapping[str, str],
 ) -> PatchPlan:
     """Version numbers only break ties."""
-    major, minor, *_ = _numbers(sources.tree_version(tree))
+    major, minor, *_ = _numbers(sources.version(tree))
 
     def distance(base: str) -> int:
         their_major, their_minor, *_ = _numbers(base)
@@ -286,7 +286,9 @@ def best(
     """
     offers: dict[str, Sequence[Patch]] = {}
     failures = []
-    for candidate in [base] if base else sources.bases():
+    if base:
+        sources.require_kind(base, tree)
+    for candidate in [base] if base else sources.bases_for(tree):
         try:
             offers[candidate] = catalog.step(candidate, name, optional=optional).patches
         except Error as failure:

@@ -1,4 +1,7 @@
-"""Turns a base, or a tarball or tree that the user names, into a pristine kernel tree."""
+"""Turns a base, or a tarball or tree that the user names, into a pristine tree.
+
+A base is a version of Linux, such as 6.12, or of audit-userspace, such as audit-4.0.2.
+"""
 
 import json
 import os
@@ -14,13 +17,17 @@ from typing import Any
 
 import msgspec
 
-from auditperf.core import cache, data, debian, proc, ui
+from auditperf.core import cache, data, debian, hostcheck, proc, ui
 from auditperf.core.errors import Error
 
 DEFAULT_BASE = "5.10"
+DEFAULT_AUDIT_BASE = "audit-4.0.2"
 KERNEL_ORG = "https://cdn.kernel.org/pub/linux/kernel"
 # Reading a whole tree takes too long for every command. These are the parts that patches touch.
-_CHECKED = ("Makefile", "kernel/Makefile", "kernel/audit*", "include/linux/audit*", "lib/Kconfig*")
+_CHECKED = (
+    *("Makefile", "kernel/Makefile", "kernel/audit*", "include/linux/audit*", "lib/Kconfig*"),
+    *("src/auditd*", "audisp/*"),
+)
 
 
 @dataclass(frozen=True)
@@ -38,17 +45,57 @@ class Source:
 
     @property
     def version(self) -> str:
-        return tree_version(self.path)
+        return version(self.path)
 
 
-def bases() -> list[str]:
+def is_audit(base: str) -> bool:
+    return base.startswith("audit-")
+
+
+def all_bases() -> list[str]:
+    """The kernels, and then the versions of audit-userspace."""
     names = [path.parent.name for path in data.PATCHES.glob("*/base.toml")]
-    return sorted(names, key=lambda name: [int(part) for part in re.findall(r"\d+", name)])
+    names.sort(key=lambda name: [int(part) for part in re.findall(r"\d+", name)])
+    return sorted(names, key=is_audit)
+
+
+def bases(*, audit: bool = False) -> list[str]:
+    """The kernels, or else the versions of audit-userspace."""
+    return [base for base in all_bases() if is_audit(base) == audit]
 
 
 def check_base(base: str) -> None:
-    if base not in bases():
-        raise Error(f"unknown base {base!r}; the bases are {', '.join(bases())}")
+    if base not in all_bases():
+        known = ", ".join(bases(audit=is_audit(base)))
+        raise Error(f"unknown base {base!r}; the bases are {known}")
+
+
+def is_audit_tree(tree: Path) -> bool:
+    return (tree / "src/auditd-event.c").is_file() and (tree / "configure.ac").is_file()
+
+
+def bases_for(tree: Path) -> list[str]:
+    return bases(audit=is_audit_tree(tree))
+
+
+def version(tree: Path) -> str:
+    """Of a tree of either kind."""
+    if not is_audit_tree(tree):
+        return tree_version(tree)
+    script = (tree / "configure.ac").read_text(errors="replace")
+    if not (found := re.search(r"^AC_INIT\(\[?audit\]?, *\[?([\d.]+)", script, re.M)):
+        raise Error(f"{tree / 'configure.ac'} names no version of audit")
+    return found[1]
+
+
+def title(tree: Path) -> str:
+    return f"{'audit' if is_audit_tree(tree) else 'Linux'} {version(tree)}"
+
+
+def require_kind(base: str, tree: Path) -> None:
+    if is_audit(base) != is_audit_tree(tree):
+        wanted = "audit-userspace" if is_audit(base) else "Linux"
+        raise Error(f"the source is {title(tree)}, but that of {wanted} is needed here")
 
 
 def tree_version(tree: Path) -> str:
@@ -63,10 +110,13 @@ def get(base: str, location: Path | None = None, *, refresh: bool = False) -> So
     check_base(base)
     if location is not None:
         if location.is_dir():
+            require_kind(base, location)
             return Source(base, "the user's tree", _copy_tree(location), from_user=True)
         if not location.is_file():
             raise Error(f"{location}: no such tarball or tree")
-        return Source(base, f"tarball {location.name}", _unpack(location), from_user=True)
+        source = Source(base, f"tarball {location.name}", _unpack(location), from_user=True)
+        require_kind(base, source.path)
+        return source
 
     record = cache.area("sources") / f"{base}.json"
     with cache.lock(record):
@@ -74,9 +124,12 @@ def get(base: str, location: Path | None = None, *, refresh: bool = False) -> So
             return known
         spec = tomllib.loads((data.PATCHES / base / "base.toml").read_text())
         with tempfile.TemporaryDirectory(dir=cache.area("downloads")) as scratch:
-            with ui.progress(f"downloading Linux {base}"):
-                origin, tarball = _download(spec, Path(scratch))
-            source = Source(base, origin, _unpack(tarball))
+            if is_audit(base):
+                source = _audit_from_debian(base, spec["debian_suite"], Path(scratch))
+            else:
+                with ui.progress(f"downloading Linux {base}"):
+                    origin, tarball = _download(spec, Path(scratch))
+                source = Source(base, origin, _unpack(tarball))
         cache.write(record, json.dumps(vars(source)))
     return source
 
@@ -86,7 +139,28 @@ def _recorded(record: Path) -> Source | None:
         known = msgspec.json.decode(record.read_bytes(), type=Source)
     except (FileNotFoundError, ValueError, msgspec.DecodeError):
         return None
-    return known if (known.path / "Makefile").is_file() and cache.whole(known.path) else None
+    unpacked = (known.path / "Makefile").is_file() or is_audit_tree(known.path)
+    return known if unpacked and cache.whole(known.path) else None
+
+
+def _audit_from_debian(base: str, suite: str, scratch: Path) -> Source:
+    """Debian's source package, with Debian's own patches applied."""
+    if not debian.mirror():
+        raise Error(f"{base} comes from a Debian mirror; --source takes a tarball or tree instead")
+    hostcheck.require("dsc")
+    with ui.progress(f"downloading {base}"):
+        control = debian.download_source("audit", suite, scratch / suite)
+    release = control.stem.removeprefix("audit_")
+    if not release.startswith(f"{base.removeprefix('audit-')}-"):
+        raise Error(f"Debian {suite} now has audit {release}; give --source for {base}")
+
+    def fill(tree: Path) -> None:
+        tree.rmdir()
+        proc.output(["dpkg-source", "--no-copy", "--no-check", "-x", control, tree])
+
+    key = cache.sha256(control)[: cache.DIGEST_LENGTH]
+    cache.entry("trees", key, fill, _CHECKED)
+    return Source(base, f"Debian audit {release}", key)
 
 
 def _download(spec: dict[str, Any], scratch: Path) -> tuple[str, Path]:
@@ -139,7 +213,7 @@ def _unpack(tarball: Path) -> str:
             tar: proc.Command = ["tar", "--no-same-owner", "--strip-components=1", "-C", tree]
             log = cache.area("logs") / f"unpack-{key}.log"
             proc.logged(f"unpacking {tarball}", [*tar, "-xf", tarball.resolve()], log)
-        if not (tree / "kernel/auditsc.c").is_file():
+        if not ((tree / "kernel/auditsc.c").is_file() or is_audit_tree(tree)):
             raise Error(f"{tarball} does not hold a Linux source tree in one top directory")
 
     key = cache.sha256(tarball)[: cache.DIGEST_LENGTH]
@@ -149,7 +223,7 @@ def _unpack(tarball: Path) -> str:
 
 def _copy_tree(tree: Path) -> str:
     """Snapshot the user's tree, so that no build writes to it or sees it change."""
-    tree_version(tree)
+    version(tree)
     if (tree / ".git").exists():
         listing = proc.output(["git", "ls-files", "-zco", "--exclude-standard"], cwd=tree)
     else:

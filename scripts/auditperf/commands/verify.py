@@ -2,25 +2,38 @@
 
 By default this runs the scenarios, 500 random rule sets, the races and delivery. It exits with 1
 on any difference, after printing the smallest rules and calls that show it. With --rules A
---against B it compares two rule files on the stock kernel instead.
+--against B it compares two rule files on the stock kernel instead. With --series daemon it compares
+the patched with the unpatched auditd, of the version that --audit names or from --source.
 """
 
 import argparse
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from auditperf.bench import store
-from auditperf.commands.options import GuestRequest, existing_file, option, positive
+from auditperf.commands.options import GuestRequest, Unchosen, existing_file, option, positive
 from auditperf.core.errors import Error
-from auditperf.series import catalog
+from auditperf.kernel import auditd
+from auditperf.series import catalog, plan, sources
 from auditperf.series.catalog import Step
 from auditperf.verify import cases, rule_pair
-from auditperf.verify.parts import PARTS, USUAL_PARTS, PartResult, Summary, Verification
+from auditperf.verify.parts import (
+    DAEMON_PART,
+    PARTS,
+    USUAL_PARTS,
+    PartResult,
+    Summary,
+    Verification,
+)
 
 QUICK_SEEDS = range(100)
 LONG_SEEDS = range(2000)
+LONG_DAEMON_SEEDS = range(1000)
+_KNOWN_PARTS = (*PARTS, DAEMON_PART)
 
 
 def _seeds(text: str) -> range:
@@ -32,19 +45,23 @@ def _seeds(text: str) -> range:
 
 
 def _parts(text: str) -> list[str]:
-    if unknown := [part for part in text.split(",") if part not in PARTS]:
-        raise argparse.ArgumentTypeError(f"no part {unknown[0]!r}; use {', '.join(PARTS)}")
+    if unknown := [part for part in text.split(",") if part not in _KNOWN_PARTS]:
+        raise argparse.ArgumentTypeError(f"no part {unknown[0]!r}; use {', '.join(_KNOWN_PARTS)}")
     return text.split(",")
 
 
 class Request(GuestRequest):
-    series: str = option("index", help="SERIES, SERIES/N or a directory (default: %(default)s)")
+    series: str = option(
+        Unchosen("index"), help="SERIES, SERIES/N or a directory (default: %(default)s)"
+    )
     each: bool = option(False, help="check after every patch, not only the last")
     rules: Path | None = option(type=Path, metavar="FILE", help="also compare under these rules")
     against: Path | None = option(
         type=Path, metavar="FILE", help="compare --rules with these, on one kernel"
     )
-    parts: list[str] | None = option(type=_parts, metavar="LIST", help=f"some of {','.join(PARTS)}")
+    parts: list[str] | None = option(
+        type=_parts, metavar="LIST", help=f"some of {','.join(_KNOWN_PARTS)}"
+    )
     long: bool = option(False, help="every scenario and race, 10,000 rule sets, and stress")
     seeds: range | None = option(
         type=_seeds, metavar="FIRST:END", help="each is five rule sets (default: 0:100)"
@@ -57,16 +74,38 @@ class Request(GuestRequest):
     )
     out: Path | None = option(type=Path, metavar="FILE", help="write a summary as JSON")
 
+    def settled(self) -> Self:
+        if self.parts == [DAEMON_PART] and isinstance(self.series, Unchosen):
+            return replace(self, series=catalog.DAEMON)
+        # There --source is that of auditd, and says nothing about the kernel.
+        return self if catalog.is_for_audit(self.series) else super().settled()
 
-def _steps(request: Request) -> list[Step]:
-    last = catalog.step(request.base, request.series)
+
+def _steps(request: Request, base: str) -> list[Step]:
+    last = catalog.step(base, request.series)
     if not (request.each and last.patches):
         return [last]
     name = catalog.StepName.parse(last.name).series
     return [Step(f"{name}/{n}", last.patches[:n]) for n in range(1, len(last.patches) + 1)]
 
 
+def _daemon_verification(request: Request) -> Verification:
+    if request.rules or request.replay or request.parts not in (None, [DAEMON_PART]):
+        raise Error(f"{request.series} is for auditd, so only the part {DAEMON_PART} applies")
+    source = sources.get(auditd.base_for(request.audit), request.source)
+    if request.source:
+        source = replace(source, base=plan.best(source.path, catalog.DAEMON).base)
+    step = catalog.step(source.base, request.series)
+    if not plan.patched_files(source.path, step.patches):
+        raise Error(f"the tree already has {step.name}; give a tree without it")
+    seeds = request.seeds or (LONG_DAEMON_SEEDS if request.long else QUICK_SEEDS)
+    builder = replace(request, source=None).builder("auditd")
+    return Verification(builder, [DAEMON_PART], seeds, 0, daemon_source=source)
+
+
 def _verification(request: Request) -> Verification:
+    if DAEMON_PART in (request.parts or ()):
+        raise Error(f"the part {DAEMON_PART} is for a series for auditd, and runs by itself")
     replay = cases.parse(request.replay.read_text(errors="replace")) if request.replay else []
     if request.replay and not replay:
         raise Error(f"{request.replay} is not a script: no line begins with 'case '")
@@ -91,8 +130,12 @@ def _check_writable(path: Path) -> None:
 
 def _results(request: Request) -> Iterator[tuple[Step, PartResult]]:
     if not request.against:
-        steps, plan = _steps(request), _verification(request)
-        return ((each, found) for each in steps for found in plan.run(each))
+        if catalog.is_for_audit(request.series):
+            chosen = _daemon_verification(request)
+            steps = _steps(request, (chosen.daemon_source or chosen.builder.source).base)
+        else:
+            steps, chosen = _steps(request, request.base), _verification(request)
+        return ((each, found) for each in steps for found in chosen.run(each))
     if not request.rules:
         raise Error("--against needs --rules, the file to compare it with")
     if other := [

@@ -7,16 +7,19 @@ from typing import Any, ClassVar
 from auditperf.core import ui
 from auditperf.core.decoding import require_keys
 from auditperf.core.document import Table
-from auditperf.kernel import kconfig
+from auditperf.kernel import auditd, kconfig
 from auditperf.kernel.build import Builder, Kernel
 from auditperf.rulefile import RuleSet
 from auditperf.series import catalog
 from auditperf.series.catalog import Step
+from auditperf.series.sources import Source
 from auditperf.verify import (
     builds,
     cases,
     compare,
+    daemon,
     delivery,
+    feeding,
     races,
     random_cases,
     stress,
@@ -27,6 +30,9 @@ from auditperf.verify.compare import Pair, Tally
 
 USUAL_PARTS = ("scenarios", "random", "races", "delivery")
 PARTS = (*USUAL_PARTS, "faults", "stress")
+DAEMON_PART = "daemon"
+"""The one part for a series for auditd, and for no other."""
+_MUTATIONS_PER_SEED = 100
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,8 @@ class Verification:
     slow: bool = False
     rules: RuleSet | None = None
     replay: Sequence[Case] = ()
+    daemon_source: Source | None = None
+    """Of audit-userspace, if the steps are of a series for that."""
 
     def run(self, step: Step) -> Iterator[PartResult]:
         on_pair = {
@@ -114,6 +122,8 @@ class Verification:
                 with ui.progress(f"{pair.patched.label}: {part}"):
                     result = check(pair)
                 yield replace(result, data=kernels | result.data)
+        if self.daemon_source:
+            yield self._daemon(self.daemon_source, step)
         if "faults" in self.parts:
             yield self._faults(self.builder.build(step, kconfig.STRESS))
         if "stress" in self.parts:
@@ -165,6 +175,28 @@ class Verification:
         )
         data = {"cases": tally.cases, "records": tally.records, "lost": tally.lost}
         return PartResult("delivery", text, tally.failure, data)
+
+    def _daemon(self, source: Source, step: Step) -> PartResult:
+        linux = self.builder.source
+        profile = self.builder.profile(kconfig.VERIFY)
+        kernel = builds.build_with_hold(linux, catalog.BASELINE, profile)
+        with ui.progress(f"{kernel.label}: collecting records"):
+            real = daemon.kernel_records(kernel, linux.path, self.seeds)
+        mutations = len(self.seeds) * _MUTATIONS_PER_SEED
+        feeds = list(feeding.Feeds(real, mutations, self.seeds.start))
+        tally = daemon.compare(kernel, source, step, feeds, (auditd.HARDENED, auditd.SANITIZED))
+        text = (
+            f"audit {source.version}, {tally.feeds} feeds, {tally.records:,} records, "
+            "all the same, also under ASan and UBSan; stalled plugins lost no record "
+            f"(unpatched: {tally.dropped:,})"
+        )
+        data = {
+            "unpatched": auditd.describe(source, catalog.BASELINE),
+            "patched": auditd.describe(source, step),
+            "seeds": f"{self.seeds.start}:{self.seeds.stop}",
+        }
+        counts = {"feeds": tally.feeds, "records": tally.records, "unpatched_drops": tally.dropped}
+        return PartResult(DAEMON_PART, text, tally.failure, data | counts)
 
     def _faults(self, built: Kernel) -> PartResult:
         with ui.progress(f"{built.label}: faults"):

@@ -21,7 +21,7 @@ from auditperf.bench.result import (
 )
 from auditperf.core import cache, hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.kernel import kconfig
+from auditperf.kernel import auditd, kconfig
 from auditperf.kernel.build import Builder, Kernel
 from auditperf.kernel.guest import audit, loader, places, turns
 from auditperf.kernel.guest.job import Job, Outcome
@@ -30,8 +30,9 @@ from auditperf.kernel.guest.qemu import Qemu, kvm_works
 from auditperf.kernel.kconfig import Profile
 from auditperf.rulefile import Line, RuleSet
 from auditperf.rulefile.names import guesses
-from auditperf.series import catalog
+from auditperf.series import catalog, sources
 from auditperf.series.catalog import Step
+from auditperf.series.sources import Source
 
 # Above this many rules, runs get fewer calls so that they stay short.
 _FEW_RULES = 100
@@ -209,6 +210,8 @@ class Testbed:
     """Of each step, where the method is timed."""
     fresh: bool = False
     command: str = ""
+    daemons: Sequence[Step] = ()
+    """Steps of series for auditd. A job that runs auditd is also run with each of them."""
     host: Host = field(default_factory=hostcheck.describe, init=False)
     booted: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
     rule_files: dict[str, RuleFile] = field(default_factory=dict, init=False)
@@ -221,6 +224,9 @@ class Testbed:
         built = {step.name: self.builder.build(step, kind) for step in self.lineup.steps}
         self.booted |= {kernel.label: kernel.describe() for kernel in built.values()}
         return built if method.exact else built | {CONTROL: built[BASELINE]}
+
+    def daemon_source(self) -> Source:
+        return sources.get(auditd.base_for(self.builder.audit))
 
     def has_kvm(self) -> bool:
         return kvm_works(self.builder.build(catalog.BASELINE, self.profile))

@@ -9,10 +9,11 @@ from typing import Annotated
 from msgspec import Meta
 
 from auditperf.bench import engine
-from auditperf.bench.engine import ICOUNT, Choices, KernelJob, Method, Testbed
+from auditperf.bench.engine import ICOUNT, UML, Choices, KernelJob, Method, Testbed
 from auditperf.bench.probes import SPARE_HARNESS
 from auditperf.bench.result import (
     BASELINE,
+    CONTROL,
     ENVIRONMENT_KEYS,
     KINDS,
     NO_CONTEXT,
@@ -23,12 +24,14 @@ from auditperf.bench.result import (
     Sample,
     count_case,
 )
-from auditperf.core import data, decoding, proc
+from auditperf.core import data, decoding, hostcheck, proc
 from auditperf.core.decoding import Positive, require
 from auditperf.core.errors import Error
+from auditperf.kernel import auditd
 from auditperf.kernel.guest import loader, programs, selftest
 from auditperf.kernel.guest.job import Job, Outcome
 from auditperf.kernel.guest.machine import Uml
+from auditperf.series import catalog
 
 DIRECTORY = data.PACKAGE / "workloads"
 _ENVIRONMENT_ONLY = ("--working-set", "0", "--steps", "0", "--budget", "1", "--runs", "1")
@@ -44,6 +47,18 @@ auditctl -b 8192 -a always,exit {rule} >/dev/null
 {script}auditctl -d always,exit {rule}
 sleep 1; while killall -q auditd; do sleep 1; done; rm -f /run/auditd.pid
 """
+# The default auditd.conf wants 75 MB free and the group adm. A lookup reads past system accounts.
+_AS_SHIPPED = """\
+mkdir -p /var/log/audit /etc/audit/plugins.d /run/audit; truncate -s 200M /log.image
+/usr/local/bin/mke2fs -q -t ext4 -b 4096 -N 64 -E lazy_itable_init=0,lazy_journal_init=0 /log.image
+losetup /dev/loop7 /log.image; mount -t ext4 /dev/loop7 /var/log/audit; echo adm:x:4: >>/etc/group
+for id in $(seq 100 120) 1000; do
+	echo user$id:x:$id:$id::/home/user$id:/bin/sh >>/etc/passwd; echo user$id:x:$id: >>/etc/group
+done
+rmdir /var/log/audit/lost+found
+"""
+_WITH = " + "
+ON_TWO_CPUS = (*UML.cmdline, "ncpus=2", "seccomp=on")
 
 Reader = Callable[[Sample, Outcome], Iterable[Sample]]
 """Fills in copies of a boot's blank sample from what the boot left."""
@@ -106,6 +121,49 @@ def equip_auditd(job: Job) -> Job:
     )
 
 
+def as_shipped(job: Job, testbed: Testbed) -> Job:
+    """Like equip_auditd(), but with the auditd.conf of the daemon's source, and a log on ext4."""
+    files = {"/etc/audit/auditd.conf": testbed.daemon_source().path / "init.d/auditd.conf"}
+    tools = [*job.programs, programs.find("mke2fs", "e2fsprogs")]
+    return equip_auditd(replace(job, script=_AS_SHIPPED + job.script, files=files, programs=tools))
+
+
+def require_daemon(testbed: Testbed, _choices: Choices) -> None:
+    if not testbed.daemons:
+        raise Error(f"this suite needs a series for auditd, as in --series all {catalog.DAEMON}")
+
+
+def require_two_cpus(testbed: Testbed, suite: str) -> None:
+    if "config SMP" not in (testbed.builder.source.path / "arch/um/Kconfig").read_text():
+        raise Error(f"--suite {suite} needs User-Mode Linux with SMP, which 7.3 has")
+    if int(hostcheck.describe()["cpus"]) < 2:
+        raise Error(f"--suite {suite} needs 2 CPUs")
+
+
+def kernel_of(step: str) -> str:
+    """A sample's step is that of a kernel, or `KERNEL + DAEMON`."""
+    return step.partition(_WITH)[0]
+
+
+def _with_daemons(testbed: Testbed, jobs: Sequence[KernelJob]) -> list[KernelJob]:
+    """Each job that runs auditd, once with each build of it. The unpatched one is built alike."""
+    using = [each for each in jobs if "auditd" in each.job.audit_tools]
+    if not (using and testbed.daemons):
+        return list(jobs)
+    source, found = testbed.daemon_source(), [each for each in jobs if each not in using]
+    for step in (catalog.BASELINE, *testbed.daemons):
+        program = auditd.daemon(source, step)
+        about = using[0].kernel.describe() | auditd.describe(source, step)
+        testbed.booted[f"{source.base} {step.name}"] = about | {"version": source.version}
+        for each in using:
+            if step.patches and each.name == CONTROL:
+                continue
+            name = f"{each.name}{_WITH}{step.name}" if step.patches else each.name
+            job = replace(each.job, programs=[*each.job.programs, program])
+            found.append(KernelJob(name, each.kernel, job))
+    return found
+
+
 def case(choices: Choices) -> str:
     return choices.rules.name if choices.rules else count_case(STUDY_RULES)
 
@@ -148,6 +206,7 @@ def collect(
     kernels = testbed.kernels(method)
     kernels = {NO_CONTEXT: kernels[BASELINE], **kernels}
     jobs = [KernelJob(step, built, job(step)) for step, built in kernels.items()]
+    jobs = _with_daemons(testbed, jobs)
     # User-Mode Linux runs on the host's page tables, so the host's state is what counts.
     state = on_host(_ENVIRONMENT_ONLY)[0].environment if isinstance(method.machine, Uml) else {}
     samples: list[Sample] = []
@@ -159,7 +218,8 @@ def collect(
         samples += read(replace(sample, loginuid=choices.loginuid, environment=state), outcome)
         if choices.rules:
             testbed.loaded(choices.rules, outcome)
-    return testbed.result(suite, sorted(samples, key=lambda s: list(kernels).index(s.step)))
+    order = [each.name for each in jobs]
+    return testbed.result(suite, sorted(samples, key=lambda s: order.index(s.step)))
 
 
 def require_same_points(result: Result) -> None:

@@ -12,7 +12,8 @@ from auditperf.bench.suites import programs, rate
 from auditperf.commands import options, report
 from auditperf.commands.options import many, option
 from auditperf.core.errors import Error
-from auditperf.kernel import kconfig
+from auditperf.kernel import auditd, kconfig
+from auditperf.series import catalog
 
 # Each of the others builds a kind of kernel of its own, or needs more of the host.
 _USUAL_SUITES = ("programs", "rate", "cold")
@@ -70,11 +71,14 @@ class Request(options.GuestRequest):
 def _measure(request: Request) -> None:
     chosen = request.suite or _USUAL_SUITES
     choices = request.choices(chosen)
-    lineup = engine.choose_lineup(request.base, request.series or ["tuning", "index"])
+    names = request.series or ["tuning", "index"]
+    for_auditd = [name for name in names if catalog.is_for_audit(name)]
+    daemons = [catalog.step(auditd.base_for(request.audit), name) for name in for_auditd]
+    lineup = engine.choose_lineup(request.base, [name for name in names if name not in for_auditd])
     out = options.report_directory(request.out, f"workloads-{request.base}")
     kind, boots = kconfig.PROFILES[request.profile], request.boots or engine.DEFAULT_BOOTS
     command = request.command_line("workloads", _MEASURING)
-    testbed = Testbed(request.builder(), lineup, kind, boots, command=command)
+    testbed = Testbed(request.builder(), lineup, kind, boots, command=command, daemons=daemons)
     suites.measure(dict.fromkeys(chosen, testbed), choices, out)
 
 

@@ -9,10 +9,8 @@ from auditperf.bench import comparison, workload
 from auditperf.bench.engine import UML, Choices, Testbed
 from auditperf.bench.result import Result, Sample
 from auditperf.bench.suites import Suite
-from auditperf.core import hostcheck
 from auditperf.core.decoding import require
 from auditperf.core.document import Table
-from auditperf.core.errors import Error
 from auditperf.kernel import kconfig
 from auditperf.kernel.guest import places
 from auditperf.kernel.guest.job import Job, Outcome
@@ -27,10 +25,7 @@ _TURNS = 5
 
 
 def _check(testbed: Testbed, _choices: Choices) -> None:
-    if "config SMP" not in (testbed.builder.source.path / "arch/um/Kconfig").read_text():
-        raise Error("--suite contention needs User-Mode Linux with SMP, which 7.3 has")
-    if int(hostcheck.describe()["cpus"]) < _CPUS:
-        raise Error(f"--suite contention needs {_CPUS} CPUs")
+    workload.require_two_cpus(testbed, "contention")
 
 
 def measure(testbed: Testbed, choices: Choices) -> Result:
@@ -40,9 +35,8 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
             runs = [float(ns) for name, rest in lines if name == kind for ns in rest.split()]
             yield replace(sample, runs=list(runs), program=kind)
 
-    cmdline = (*UML.cmdline, f"ncpus={_CPUS}", "seccomp=on")
     tools = [workload.helper("audit_contend")]
-    job = Job(_TURN * _TURNS, programs=tools, cmdline=cmdline, cpus=_CPUS)
+    job = Job(_TURN * _TURNS, programs=tools, cmdline=workload.ON_TWO_CPUS, cpus=_CPUS)
     method = replace(UML, profile=kconfig.UML_SMP)
     for_step = partial(workload.for_step, job, choices)
     return workload.collect("contention", testbed, choices, method, for_step, read)

@@ -107,8 +107,9 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
     result = workload.collect("programs", testbed, choices, ICOUNT, job, read)
     calls, case = single_calls(testbed, choices), workload.case(choices)
     each = {
-        step: dict(prices.measured(calls, ICOUNT.name, step, case, choices.loginuid))
+        step: dict(prices.measured(calls, ICOUNT.name, kernel, case, choices.loginuid))
         for step in result.audited
+        for kernel in [workload.kernel_of(step)]
     }
     notes = [
         f"{p.name}: {p.command}" + (f", with auditd and a rule {p.rule}" if p.rule else "")

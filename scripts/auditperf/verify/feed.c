@@ -14,7 +14,6 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,15 +34,15 @@
 enum { SHORT = -8, PEEK, LIMIT, CONFIGURED, REPLY, SIGNAL, SHELL, IDLE };
 
 struct item {
-	int32_t kind;
-	uint32_t size;		/* with a final NUL, which is not sent */
-	char text[];
-} __attribute__((packed));
+	int kind;
+	unsigned int size;
+	char text[];		/* then 1 to 4 NULs, which align the next */
+};
 
 static const char *next, *end;
 static int audit_fd = -1, trace_fd, naps, most_naps;
 static bool ack_due, idled, signalled, asked, configured;
-static uint32_t sequence;
+static unsigned int sequence;
 static size_t cut;
 static pid_t self;
 
@@ -161,7 +160,7 @@ static ssize_t play(void *buffer, size_t room)
 			usleep(1000);
 			return nothing();
 		}
-		next = item->text + item->size;
+		next = item->text + item->size / 4 * 4 + 4;
 
 		switch (item->kind) {
 		case IDLE:
@@ -189,7 +188,7 @@ static ssize_t play(void *buffer, size_t room)
 			trace("peek");
 			break;
 		default:
-			return deliver(buffer, room, item->kind, item->text, item->size - 1);
+			return deliver(buffer, room, item->kind, item->text, item->size);
 		}
 	}
 	return nothing();

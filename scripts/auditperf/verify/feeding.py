@@ -122,7 +122,7 @@ class Feed:
         wait = _shell(f"for i in $(seq 200); do {caught_up} && exit; sleep 0.1; done; exit 1")
         # auditd throws away what it first reads.
         items = (IDLE, *self.items, last, IDLE, wait, *_signal(signal.SIGTERM))
-        return b"".join(struct.pack("=iI", k, len(text) + 1) + text + b"\0" for k, text in items)
+        return b"".join(struct.pack(f"=iI{len(t) // 4 * 4 + 4}s", k, len(t), t) for k, t in items)
 
 
 def records(transcripts: Iterable[Transcript], types: Mapping[str, int]) -> list[Item]:

@@ -28,7 +28,7 @@ static double seconds(void)
 	return time.tv_sec + time.tv_nsec / 1e9;
 }
 
-static struct audit_status status(void)
+static struct audit_status ask_kernel(void)
 {
 	struct {
 		struct nlmsghdr header;
@@ -61,7 +61,7 @@ int main(int argc, char **argv)
 	if (fd < 0)
 		err(1, "%s", argv[3]);
 
-	lost = status().lost;
+	lost = ask_kernel().lost;
 	start = seconds();
 	while ((now = seconds() - start) < length) {
 		if (rate && calls > rate * now) {
@@ -73,8 +73,8 @@ int main(int argc, char **argv)
 				err(1, "fchmod");
 	}
 	offered = calls / now;
-	while (status().backlog)
+	while (ask_kernel().backlog)
 		usleep(1000);
-	printf("%.0f %.0f %u\n", offered, calls / (seconds() - start), status().lost - lost);
+	printf("%.0f %.0f %u\n", offered, calls / (seconds() - start), ask_kernel().lost - lost);
 	return 0;
 }

@@ -303,6 +303,8 @@ defconfig olddefconfig prepare:
     [
         ("", "int five;", 0, "compiled auditsc.o with the tree's .config"),
         ("", "int five = missing;", 1, "kernel/auditsc.c:5:12: error: 'missing' undeclared"),
+        ("", "#warning five", 0, "-Werror:\n  kernel/auditsc.c:5:2: warning: #warning five"),
+        ("#warning old\n", "int five;", 0, "with the tree's .config\nCRCs: 0 of 0"),
         ("broken", "int five;", 0, "NOT COMPILED: the unpatched tree does not compile here"),
     ],
 )

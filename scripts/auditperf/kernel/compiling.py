@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
@@ -38,9 +39,15 @@ CONFIG_MODVERSIONS=y
 # CONFIG_GCC_PLUGINS is not set
 # CONFIG_RUST is not set
 """
-_FILE_SYSTEMS = "CONFIG_XFS_FS=m\nCONFIG_BTRFS_FS=m\nCONFIG_OVERLAY_FS=m\nCONFIG_EXT4_FS=y\n"
+# What `names` touches and defconfig leaves out.
+_FILE_SYSTEMS = """
+CONFIG_OVERLAY_FS=m
+CONFIG_XFS_FS=m
+CONFIG_XFS_ONLINE_SCRUB=y
+CONFIG_XFS_ONLINE_REPAIR=y
+"""
 # The same for an old tree's tools and EL 8's Makefile. An old objtool crashes on a new gcc's code.
-_LENIENT = ("WERROR=0", "DISABLE_WERROR=1", "HOSTCFLAGS=-Wno-error", "SKIP_STACK_VALIDATION=1")
+_LENIENT = ("WERROR=0", "DISABLE_WERROR=1", "HOSTCFLAGS=-Wno-error", "OBJECT_FILES_NON_STANDARD=y")
 _SHOWN = 8
 
 
@@ -234,12 +241,20 @@ def _configure(shadow: _Shadow, tree: Path, given: str) -> str:
     return name
 
 
-def _errors(log: Path) -> Sequence[str]:
+def _lines(log: Path, pattern: str) -> list[str]:
     lines = log.read_text("utf-8", "replace").splitlines()
-    found = [
-        re.sub(r"\S*/src/(?:\./)?", "", line) for line in lines if re.search(r"error|\*\*\*", line)
-    ]
-    return list(dict.fromkeys(found))[:_SHOWN]
+    found = (re.sub(r"\S*/src/(?:\./)?", "", line) for line in lines if re.search(pattern, line))
+    return list(dict.fromkeys(found))
+
+
+def _errors(log: Path) -> Sequence[str]:
+    return _lines(log, r"error|\*\*\*")[:_SHOWN]
+
+
+class _Outcome(NamedTuple):
+    failed: list[str]
+    """The objects that the unpatched tree does not build either."""
+    new_warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -275,16 +290,25 @@ def _exporting(tree: Path, wanted: Iterable[str]) -> set[str]:
     return {name for name in files if crcs.exports(code.decode(plan.read(tree, name) or b""))}
 
 
-def _excused(shadow: _Shadow, tree: Path, files: Files, failed: Sequence[str]) -> None:
-    """Raise the errors of `failed`, unless those objects fail without `files` too."""
-    errors = _errors(shadow.log)
+def _compile(shadow: _Shadow, tree: Path, files: Files, wanted: Sequence[str]) -> _Outcome:
+    """Raise the errors of `wanted`, unless those objects fail without `files` too."""
+    failed = shadow.unmade(wanted)
+    warnings = [line for line in _lines(shadow.log, "warning:") if line.split(":")[0] in files]
+    if not (failed or warnings):
+        return _Outcome([], [])
+
+    def unpatched(name: str) -> str:
+        """A new file or a header stands or falls with the code that it serves."""
+        is_stock = not name.endswith(".h") and (tree / name).with_suffix(".c").is_file()
+        return str(Path(name).with_suffix(".o")) if is_stock else "kernel/auditsc.o"
+
     shadow.lay({n: (tree / n).read_bytes() if (tree / n).is_file() else None for n in files})
     control = replace(shadow, log=shadow.log.with_stem(f"{shadow.log.stem}-unpatched"))
-    # A new file has no unpatched form, and stands or falls with the code that it serves.
-    stock = {n if (tree / n).with_suffix(".c").is_file() else "kernel/auditsc.o" for n in failed}
-    if len(control.unmade(sorted(stock))) < len(stock):
-        lines = ["the tree compiles, but not with these patches; nothing was changed", *errors]
-        raise Error("\n  ".join(lines), shadow.log)
+    suspects = {unpatched(name) for name in (*failed, *(line.split(":")[0] for line in warnings))}
+    if not {unpatched(name) for name in failed} <= set(control.unmade(sorted(suspects))):
+        lines = ["the tree compiles, but not with these patches; nothing was changed"]
+        raise Error("\n  ".join([*lines, *_errors(shadow.log)]), shadow.log)
+    return _Outcome(failed, new_warnings(_lines(control.log, "warning:"), warnings))
 
 
 def compile_touched(tree: Path, files: Files, toolchain: Toolchain) -> Trial:
@@ -318,8 +342,7 @@ def compile_touched(tree: Path, files: Files, toolchain: Toolchain) -> Trial:
         settings = kconfig.options(shadow.config)
         if MODULE_OBJECT in wanted:
             shadow.configure(shadow.config, "CONFIG_DEBUG_FS=y", "CONFIG_AUDIT_BENCHMARK=y")
-        if failed := shadow.unmade(wanted):
-            _excused(shadow, tree, files, failed)
+        failed, warnings = _compile(shadow, tree, files, wanted)
 
     if any(name.startswith("kernel/audit") for name in failed) or failed == wanted:
         cause = next(iter(_errors(log)), f"{config} leaves out {_names(failed)}")
@@ -327,6 +350,10 @@ def compile_touched(tree: Path, files: Files, toolchain: Toolchain) -> Trial:
     compiled = f"compiled {_names(name for name in wanted if name not in failed)} with {config}"
     if failed:
         compiled += f"\nthat config builds no {_names(failed)}, with or without the patches"
+    if warnings:
+        compiled += "\n  ".join(
+            ["\nNEW WARNINGS, which would stop a build with -Werror:", *warnings]
+        )
     if settings.get("CONFIG_GENDWARFKSYMS") == "y":
         return Trial(compiled, None, f"{config} takes them from DWARF, and not from genksyms")
     if exporters and not before:

@@ -20,6 +20,6 @@ for series in tuning index records; do
 	python -P -m auditperf check --base 5.10 --series "$series"
 	python -P -m auditperf check --base 7.3 --series "$series" --quick
 done
-for base in 6.12 7.3; do
+for base in 5.10 6.1 6.12 7.3; do
 	python -P -m auditperf check --base "$base" --series all --quick
 done

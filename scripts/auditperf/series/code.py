@@ -256,8 +256,11 @@ class Hunk:
         inside = source.in_comment | ({0} if opening else set())
         return [Line(t, tuple(found[n]), n in inside) for n, t in enumerate(split(text))]
 
-    @cached_property
+    @property
     def edits(self) -> list[Edit]:
+        return _cached_edits(self)
+
+    def _edits(self) -> list[Edit]:
         old, new = self._read(" -"), self._read(" +")
         runs, at, to = [], 0, 0
         for is_context, group in groupby(self.lines, lambda line: line[0] == " "):
@@ -274,6 +277,10 @@ class Hunk:
             edit = Edit(old[:at], old[at:end], new[to:stop], old[end:], self.heading)
             edits.append(edit)
         return edits
+
+
+# Most hunks are the same in the forms of every base.
+_cached_edits = lru_cache(maxsize=4096)(Hunk._edits)
 
 
 def _slid(

@@ -38,7 +38,8 @@ def new_series(base: str, name: str) -> Series:
 
 def sparse_files(tree: Path, patches: tuple[Patch, ...]) -> set[str]:
     audit = {str(path.relative_to(tree)) for path in tree.glob("kernel/audit*")}
-    return {"kernel/Makefile", *audit, *(name for patch in patches for name in patch.files)}
+    touched = {name for patch in patches for name in patch.files}
+    return {"kernel/Makefile", *audit, *touched, *fitting.renames().files}
 
 
 def edit(source: Source, chosen: Series, tree: Path, *, sparse: bool, port: bool = False) -> bool:

@@ -31,7 +31,7 @@ def applicable(tree: Path, planned: PatchPlan) -> list[Change]:
     if planned.having(Status.CONFLICTS) or len(planned.left) == len(planned.changes):
         raise Error(f"{planned.name} does not fit {tree}:\n{planned.account()}")
     if not (changes := planned.having(Status.APPLIES)):
-        raise Error(f"{tree} has all of {planned.name} already; export from a tree without it")
+        raise Error(f"{tree} has all of {planned.name} already; `apply --undo` takes it out")
     return changes
 
 

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import SequenceMatcher
+from difflib import Match, SequenceMatcher
 from functools import cache as memoize
+from functools import lru_cache
 from itertools import pairwise
 
 import msgspec
@@ -64,6 +65,11 @@ def _defined(lines: Sequence[Line]) -> list[str]:
     return [name for name in map(code.name_of, starts) if name]
 
 
+@lru_cache(maxsize=256)
+def _same_lines(old: str, new: str) -> list[Match]:
+    return SequenceMatcher(None, code.split(old), code.split(new)).get_matching_blocks()
+
+
 @dataclass(frozen=True)
 class Note:
     file: str
@@ -72,11 +78,10 @@ class Note:
 
     def against(self, original: Files, patched: Files) -> str:
         """The user has the file as it is, without the earlier patches."""
-        old, new = (code.split(text(files, self.file)) for files in (original, patched))
+        old, new = (text(files, self.file) for files in (original, patched))
         line = self.line if old else None
         if line and old != new:
-            blocks = SequenceMatcher(None, old, new).get_matching_blocks()
-            last = [block for block in blocks if block.size and block.b < line][-1:]
+            last = [block for block in _same_lines(old, new) if block.size and block.b < line][-1:]
             line = last[0].a + min(line - last[0].b, last[0].size) if last else 1
         return f"{self.file}{f':{line}' if line else ''}: {self.text}"
 
@@ -117,8 +122,9 @@ def text(files: Files, name: str) -> str:
     return code.decode(files.get(name) or b"")
 
 
-def _has(files: Files, name: str, phrase: str) -> bool:
-    return bool(code.read(text(files, name)).find(code.read(phrase).words))
+@lru_cache(maxsize=256)
+def _has(content: bytes | None, phrase: str) -> bool:
+    return bool(code.read(code.decode(content or b"")).find(code.read(phrase).words))
 
 
 def _whole(phrase: str) -> str:
@@ -130,7 +136,7 @@ def spelling(files: Files, name: str) -> dict[str, str]:
     names: dict[str, str] = {}
     for telling, groups in renames().same.items():
         for group in groups:
-            known = [phrase for phrase in group if _has(files, telling, phrase)]
+            known = [phrase for phrase in group if _has(files.get(telling), phrase)]
             names |= {old: new for new in known for old in group if old not in known}
     content = text(files, name)
     return {old: new for old, new in names.items() if not _is_in(old, content)}
@@ -166,7 +172,7 @@ def suited(forms: Sequence[Form], files: Files) -> tuple[list[Form], list[Note]]
     for word, name in renames().features.items():
         if not (users := {base for base, lines in added.items() if _is_in(word, lines)}):
             continue
-        is_there = _has(files, name, word)
+        is_there = _has(files.get(name), word)
         if any((form.base in users) != is_there for form in kept):
             kept = [form for form in kept if (form.base in users) == is_there]
             notes.append(Note(name, None, f"has {'' if is_there else 'no '}`{word}`"))

@@ -156,8 +156,9 @@ def _tolerant(
     forms, unsuited = {}, {}
     for patch, offer in offers.items():
         parsed = (Form(base, code.parse_patch(each.path)) for base, each in offer.items())
-        respelled = [fitting.renamed(form, original) for form in parsed]
-        forms[patch], unsuited[patch] = fitting.suited(respelled, original)
+        forms[patch] = [fitting.renamed(form, original) for form in parsed]
+        if patch.base:  # another's patch may be the one that brings a feature
+            forms[patch], unsuited[patch] = fitting.suited(forms[patch], original)
     present = _present(forms, original, exact)
 
     files = dict(original)

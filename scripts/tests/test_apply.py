@@ -331,6 +331,14 @@ def test_a_c_file_that_another_includes_is_compiled_as_part_of_that(tmp_path, pl
         assert f"\ncompiled {compiled} with defconfig" in capsys.readouterr().out
 
 
+def test_a_script_that_a_source_package_left_unexecutable_still_runs(plain, patches, capsys):
+    makefile = FILES["Makefile"] + KBUILD.replace("\ttest !", "\tscripts/new.sh && test !", 1)
+    before = snapshot(write(plain, {"Makefile": makefile, "scripts/new.sh": "#!/bin/sh\n"}))
+    assert auditperf("apply", plain, "--series", patches, "--dry-run") == 0
+    assert "\ncompiled auditsc.o" in capsys.readouterr().out
+    assert snapshot(plain) == before
+
+
 def test_a_tree_that_cannot_be_configured_is_said_not_to_be_compiled(plain, patches, capsys):
     assert auditperf("apply", plain, "--series", patches, "--dry-run") == 0
     assert "NOT COMPILED: the tree could not be prepared here" in capsys.readouterr().out

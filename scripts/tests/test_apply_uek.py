@@ -51,6 +51,20 @@ def test_the_trial_that_apply_makes_compiles_each_series_on_each_base(base, name
     assert trial.comparison.before
 
 
+@pytest.mark.parametrize("base", sources.bases())
+def test_a_base_that_differs_a_little_still_takes_all_of_its_own_patches(base, tmp_path):
+    tree, patches = extract(base, tmp_path / "linux"), catalog.load(base, "all").patches
+    neighbour = ("audit.o auditfilter.o\n", "audit.o auditfilter.o\nobj-y += vendor.o\n")
+    expected = plan.exact_files(tree, patches)
+    substitute(tree / "kernel/Makefile", *neighbour)
+    planned = plan.best(tree, "all", base)
+    assert {change.status for change in planned.changes} == {"applies"}
+    assert any(change.details for change in planned.changes)
+    assert {name for name in expected if planned.files[name] != expected[name]} == {
+        "kernel/Makefile"
+    }
+
+
 def usual(*bases):
     return [b if b in bases else pytest.param(b, marks=pytest.mark.long) for b in sources.bases()]
 

@@ -39,6 +39,8 @@ class Kernel:
     step: Step
     profile: Profile
     path: Path
+    left_out: tuple[str, ...] = ()
+    """The subjects of the step's patches that are left as stock on this source."""
 
     @property
     def id(self) -> str:
@@ -72,6 +74,7 @@ class Kernel:
             "profile": self.profile.name,
             "config_sha256": cache.sha256(self.path / "config"),
             "compiler": compiler_version(self.profile.compiler),
+            **({"left_out": "; ".join(self.left_out)} if self.left_out else {}),
         }
 
 
@@ -231,7 +234,8 @@ def build(source: Source, step: Step, profile: Profile) -> Kernel:
             for name in products:
                 shutil.copy(space.obj / name, kept)
 
-    return Kernel(source, step, profile, cache.entry("kernels", key, fill))
+    left_out = tuple(each.subject for each in plan.of_patches(source.path, step.patches).left)
+    return Kernel(source, step, profile, cache.entry("kernels", key, fill), left_out)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
 from auditperf.kernel import build, crcs, kconfig
 from auditperf.kernel.kconfig import Profile
-from auditperf.series import catalog, code, plan, writing
+from auditperf.series import catalog, code, plan, sources, writing
 from auditperf.series.catalog import Step
 from auditperf.series.fitting import Files
 from auditperf.series.sources import Source
@@ -27,7 +27,9 @@ _LIBGCC = re.compile(r"__u?(?:div|mod|divmod)di[34]")
 # What a build in the tree leaves there. kbuild refuses an output directory while it sees them.
 _GENERATED = re.compile(r"\.config|\.git|include/config|(arch/[^/]+/)?include/generated")
 # kbuild changes into some of these and then uses `..`, which would lead out of a link.
-_OPENED = re.compile(r"include|arch(/[^/]+(/include)?)?|tools(/build|/objtool|/lib(/subcmd)?)?")
+_OPENED = re.compile(
+    r"scripts|include|arch(/[^/]+(/include)?)?|tools(/build|/objtool|/lib(/subcmd)?)?"
+)
 # Those that are unset need other programs, or make errors of a newer compiler's warnings.
 _SETTINGS = """
 CONFIG_NET=y
@@ -221,6 +223,9 @@ def _link(tree: Path, shadow: Path, opened: set[str], inside: Path = Path()) -> 
             continue
         if path.is_dir() and (str(name) in opened or _OPENED.fullmatch(str(name))):
             _link(tree, shadow, opened, name)
+        elif sources.has_lost_its_mode(tree, name):
+            shutil.copyfile(path, shadow / name)
+            (shadow / name).chmod(0o755)
         else:
             (shadow / name).symlink_to(path)
 

@@ -307,7 +307,7 @@ def _fitted(planned: PatchPlan, patches: Sequence[Patch]) -> dict[str, bytes | N
         raise Error(f"{' with '.join(directories)} does not fit the tree:\n{planned.account()}")
     for change in planned.changes:
         if change.status is Status.LEFT:
-            _say_once(f'"{change.subject}" is left as stock: {change.details[0]}')
+            _warn_once(f'"{change.subject}" is LEFT OUT of this kernel: {change.details[0]}')
             continue
         for detail in change.details:
             _say_once(f'review how "{change.subject}" fits the tree: {detail}')
@@ -351,3 +351,4 @@ def of_patches(tree: Path, patches: Sequence[Patch]) -> PatchPlan:
 
 
 _say_once = memoize(ui.say)
+_warn_once = memoize(ui.warn)

@@ -221,6 +221,14 @@ def _unpack(tarball: Path) -> str:
     return key
 
 
+def has_lost_its_mode(tree: Path, name: Path) -> bool:
+    """Ubuntu's source package is a diff, so the scripts that it adds are not executable."""
+    path = tree / name
+    if not name.match("scripts/*.sh") or path.is_symlink():
+        return False
+    return not path.stat().st_mode & 0o100
+
+
 def _copy_tree(tree: Path) -> str:
     """Snapshot the user's tree, so that no build writes to it or sees it change."""
     version(tree)
@@ -238,6 +246,8 @@ def _copy_tree(tree: Path) -> str:
         for file in files:
             (copy / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(tree / file, copy / file, follow_symlinks=False)
+            if has_lost_its_mode(copy, file):
+                (copy / file).chmod(0o755)
         if (copy / ".config").exists() or (copy / "include/config").exists():
             log = cache.area("logs") / f"unpack-{key}.log"
             proc.logged("cleaning the copy of the tree", ["make", "mrproper"], log, cwd=copy)

@@ -34,12 +34,12 @@ FAULTS = {
     ),
     "euid at birth": (
         "42a",
-        (LOOKUP, "current_euid()", f"(FAULT ? task_euid({PARENT}) : current_euid())"),
+        (LOOKUP, "current_euid()", f"(FAULT ? task_uid({PARENT}) : @)"),
     ),
     "login uid at the start of the call": (
         "42a",
         (AUDITSC, ENTRY, "context->suid = audit_get_loginuid(current); @"),
-        (LOOKUP, "audit_loginuid_set(current)", f"(FAULT ? uid_valid({KEPT}suid) : @)"),
+        (LOOKUP, "!audit_loginuid_set(current)", f"(FAULT ? !uid_valid({KEPT}suid) : @)"),
     ),
     "login uid at birth": (
         "42a",
@@ -64,7 +64,7 @@ FAULTS = {
     ),
     "handle ioctl unseen": (
         "39i",
-        ("fs/xfs/xfs_xattr.c", "xfs_attr_expect(args);", "if (!FAULT) @"),
+        ("fs/xfs/xfs_xattr.c", "args->namelen == strlen(", "!FAULT && @"),
     ),
     "note on the overlay's own inode": (
         "39a",
@@ -102,7 +102,7 @@ def faulty(tmp_path_factory):
             assert text.count(old) == 1, f"{name} must have `{old}` once"
             picked = f"({{ extern int audit_fault; audit_fault == {number}; }})"
             after[name] = text.replace(old, new.replace("@", old).replace("FAULT", picked))
-    after[AUDITSC] += SWITCH
+    after[AUDITSC] = after[AUDITSC].replace("int audit_n_rules;\n", f"int audit_n_rules;{SWITCH}")
     text = "Subject: [PATCH] audit: plant faults\n\n---\n"
     for name, content in after.items():
         old, new = before[name].splitlines(True), content.splitlines(True)

@@ -128,3 +128,12 @@ def test_a_guest_is_stopped_once_it_does_no_work(script, stalls, built, monkeypa
         assert "HLT=" in raised.value.log.read_text(errors="replace")
     else:
         assert Qemu().run(built, Job(script)).status == 0
+
+
+def test_a_monitor_that_falls_silent_as_qemu_quits_is_no_stall(built, monkeypatch):
+    def silent(guest, *_):
+        guest.wait()
+        return "QEMU's monitor does not answer"
+
+    monkeypatch.setattr(watchdog, "wait", silent)
+    assert Qemu().run(built, Job("echo done")).read() == "done\n"

@@ -117,8 +117,12 @@ class Qemu(Machine):
                 theirs.close()
                 stall = watchdog.wait(guest, ours, job.timeout)
                 hung = guest.poll() is None
+        log = outcome.path / "console.log"
+        # QEMU can deadlock if a question reaches its monitor just as it quits.
+        if log.read_bytes().rstrip().endswith(b"reboot: Restarting system"):
+            stall, hung = None, False
         if stall:
-            with (outcome.path / "console.log").open("a") as console:
+            with log.open("a") as console:
                 print(stall, file=console)
         return judge(outcome, kernel, job, hung=hung, stalled=bool(stall))
 

@@ -147,6 +147,12 @@ def test_new_lines_that_belong_to_neither_side_do_not_cross_a_way_out(tmp_path, 
     assert "could belong before or after" in refusal(tmp_path, patches(edit), theirs)
 
 
+def test_new_lines_do_not_come_between_an_if_and_its_else(tmp_path, patches):
+    edit = ("OLD_SCALE);\n", "OLD_SCALE);\n\ttick(key);\n\n")
+    theirs = changed(STOCK, ("\treturn n;", "\telse\n\t\tn--;\n\treturn total;"))
+    assert "would part an `else`" in refusal(tmp_path, patches(edit), theirs)
+
+
 def test_code_is_replaced_however_it_is_wrapped(tmp_path, patches):
     edit = ("n += weigh(e, key,\n\t\t\tOLD_SCALE);", "n += guess(e);")
     theirs = changed(STOCK, ("key,\n\t\t\tOLD_SCALE", "key, OLD_SCALE"), ("unsigned int", "u32"))

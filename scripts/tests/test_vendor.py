@@ -32,7 +32,8 @@ STOCK = {
     PRIVATE: "struct context {\n\tint member1;\n};\n",
     PUBLIC: "struct fs_struct {\n\tint member1;\n};\n",
     USER: '#include "audit.h"\n\nint slow;\nEXPORT_SYMBOL(audit_log);\n',
-    "fs/open.c": "#include <linux/fs_struct.h>\nEXPORT_SYMBOL(filp_open);\n",
+    "include/linux/init_task.h": "#include <linux/fs_struct.h>\n",
+    "fs/open.c": "#include <linux/init_task.h>\nEXPORT_SYMBOL(filp_open);\n",
     "vendor/Module.kabi_x86_64": "0x12345678\tfilp_open\tvmlinux\tEXPORT_SYMBOL\t\n",
 }
 MEMBER = ("};", "\tint member2;\n};")

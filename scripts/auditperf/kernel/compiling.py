@@ -290,9 +290,15 @@ def _names(objects: Iterable[str]) -> str:
     return ", ".join(name.removeprefix("kernel/") for name in objects)
 
 
-def _exporting(tree: Path, wanted: Iterable[str]) -> set[str]:
+def _exporters(
+    tree: Path, wanted: Iterable[str], headers: Sequence[str], kabi: crcs.KabiList | None
+) -> set[str]:
+    """The files of `wanted` that export anything, and others whose listed symbols may change."""
     files = {name.removesuffix(".o") + ".c" for name in wanted}
-    return {name for name in files if crcs.exports(code.decode(plan.read(tree, name) or b""))}
+    if kabi:
+        others = crcs.includers(tree, headers)
+        files.update(name for name in others if crcs.exports(tree, name) & {*kabi.symbols})
+    return {name for name in files if crcs.exports(tree, name)}
 
 
 def _compile(shadow: _Shadow, tree: Path, files: Files, wanted: Sequence[str]) -> _Outcome:
@@ -323,10 +329,8 @@ def compile_touched(tree: Path, files: Files, toolchain: Toolchain) -> Trial:
     if not shutil.which(toolchain.compiler) and toolchain.compiler != "gcc":
         raise Error(f"there is no compiler {toolchain.compiler}")
     given = Profile("apply", (), user_config=toolchain.config).start()
-    kabi, is_wide = crcs.find_list(tree, toolchain.kabi), crcs.reaches_modules(tree, files)
-    exporters = _exporting(tree, wanted)
-    if kabi and is_wide:
-        exporters.update(crcs.exporters(tree, kabi.symbols))
+    kabi, headers = crcs.find_list(tree, toolchain.kabi), crcs.public_headers(tree, files)
+    exporters = _exporters(tree, wanted, headers, kabi)
     log = cache.area("logs") / f"apply-{cache.digest(bytes(tree))}.log"
     with (
         tempfile.TemporaryDirectory(prefix="auditperf-") as directory,
@@ -363,4 +367,4 @@ def compile_touched(tree: Path, files: Files, toolchain: Toolchain) -> Trial:
         return Trial(compiled, None, f"{config} takes them from DWARF, and not from genksyms")
     if exporters and not before:
         return Trial(compiled, None, f"the tree's genksyms gave none with {config}")
-    return Trial(compiled, crcs.Comparison(before, after, kabi, is_wide))
+    return Trial(compiled, crcs.Comparison(before, after, kabi, bool(headers)))

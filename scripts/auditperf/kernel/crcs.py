@@ -55,25 +55,29 @@ def find_list(tree: Path, given: Path | None) -> KabiList | None:
     return None
 
 
-def reaches_modules(tree: Path, files: Files) -> bool:
-    """Whether `files` change a header that any file may include, other than by new macros."""
+def public_headers(tree: Path, files: Files) -> list[str]:
+    """Those that any file may include, and that `files` change other than by new macros."""
+    changed = []
     for name in filter(code.is_public_header, files):
         old = code.read(code.decode(plan.read(tree, name) or b"")).words
         new, known = code.read(fitting.text(files, name)).words, set(old)
         if old and old != [word for word in new if word in known or not word.startswith("#define")]:
-            return True
-    return False
+            changed.append(name)
+    return changed
 
 
-def exports(text: str) -> set[str]:
-    return set(_EXPORT.findall(text))
+def exports(tree: Path, name: str) -> set[str]:
+    """Of a C file. Those that a macro exports are not found."""
+    return set(_EXPORT.findall(code.decode(plan.read(tree, name) or b"")))
 
 
-def exporters(tree: Path, symbols: Collection[str]) -> list[str]:
-    """The C files that export any of `symbols`. Those that a macro exports are not found."""
-    names = (name for name in sites.grep(tree, [r"EXPORT_\w*SYMBOL"]) if name.endswith(".c"))
-    texts = ((name, code.decode((tree / name).read_bytes())) for name in names)
-    return [name for name, text in texts if not exports(text).isdisjoint(symbols)]
+def includers(tree: Path, headers: Collection[str]) -> list[str]:
+    """The C files that may include any of `headers`, also through others."""
+    found, fresh = set(headers), set(headers)
+    while names := {re.escape(Path(name).name) for name in fresh if name.endswith(".h")}:
+        fresh = {*sites.grep(tree, [f'include *[<"](.*/)?({"|".join(names)})[>"]'])} - found
+        found |= fresh
+    return sorted(name for name in found if name.endswith(".c"))
 
 
 def parse(file: str, output: str) -> Crcs:

@@ -443,6 +443,9 @@ class _Placer:
         source = self.source
         if not (self.scope and self.above):
             return
+        if source.word(gap) == "else" and words(self.below)[:1] != ["else"]:
+            why = f"it would part an `else` from its `if`{self.where}"
+            raise _RefusedError(source.line_of(gap), why)
         bare = _ends_statement(self.above[0].words[-1]) != _ends_statement(source.word(gap - 1))
         if side is self.above and source.word(gap - 1) == ";":
             start = next(n for n in range(gap - 1, -1, -1) if _ends_statement(source.word(n - 1)))

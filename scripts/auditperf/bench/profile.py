@@ -83,6 +83,8 @@ _OTHERS = (
     CallKind("stat-btrfs", "stat on btrfs", "stat", "btrfs"),
     CallKind("stat-overlay", "stat on an overlay whose layers are on XFS", "stat", "overlay"),
     CallKind("stat-first", "the first stat of a file that has a label", "first"),
+    CallKind("read-service", "read, by a service", "read", service=True),
+    CallKind("open-service", "open, by a service", "open", service=True),
     CallKind("fchmod", "fchmod, by a service", "fchmod", service=True),
     CallKind("rename", "a rename there and one back, by a service", "rename", service=True),
     *(

@@ -23,11 +23,13 @@
 #include <limits.h>
 #include <linux/audit.h>
 #include <linux/netlink.h>
+#include <linux/random.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -60,6 +62,16 @@ static void pin(pid_t pid, int cpu)
 	CPU_SET(cpu, &set);
 	if (sched_setaffinity(pid, sizeof(set), &set))
 		err(1, "error: cannot run on CPU %d", cpu);
+}
+
+/* Until it is seeded, the kernel hashes its pool for each random number, as for a port. */
+static void seed_the_kernel(void)
+{
+	int fd = open("/dev/urandom", O_WRONLY), bits = 512;
+
+	if (fd < 0 || ioctl(fd, RNDADDTOENTCNT, &bits))
+		err(1, "error: cannot seed the kernel's random numbers");
+	close(fd);
 }
 
 static void deliver(void)
@@ -209,6 +221,7 @@ int main(int argc, char **argv)
 	if (argc - optind < 4 || (argc - optind) % 3 != 1)
 		errx(2, "usage: probe [-2] [-d PID] TIMES {CALL FILE MISSING_FILE}...");
 
+	seed_the_kernel();
 	/* Both exist throughout, so that the second is given none of the first's memory. */
 	if (twice) {
 		second = pipe(go) ?: fork();

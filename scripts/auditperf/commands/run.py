@@ -13,10 +13,10 @@ from pathlib import Path
 from auditperf.commands import options
 from auditperf.commands.options import option, positive
 from auditperf.core.errors import Error
-from auditperf.kernel import kconfig
+from auditperf.kernel import auditd, kconfig
 from auditperf.kernel.guest import loader, session
 from auditperf.kernel.guest.qemu import Qemu
-from auditperf.series import catalog, writing
+from auditperf.series import catalog, sources, writing
 
 
 class Request(options.GuestRequest):
@@ -24,6 +24,9 @@ class Request(options.GuestRequest):
         positional=True, nargs="*", help="a command, or a directory whose executables are the tests"
     )
     step: str = options.step_option()
+    auditd: str | None = option(
+        metavar="STEP", help="build auditd at this step, such as daemon (default: Debian's own)"
+    )
     profile: str = options.profile_option("verify", ("verify", "stress", "bench", "production"))
     dir: Path | None = option(type=Path, help="copy this directory into the guest and start there")
     rules: Path | None = option(type=Path, metavar="FILE", help="first load this file or rules.d")
@@ -56,12 +59,18 @@ def run(request: Request) -> int:
     if request.out:
         request.out.mkdir(parents=True, exist_ok=True)
 
+    daemon = []
+    if request.auditd:
+        base = auditd.base_for(request.audit)
+        chosen = catalog.step(base, request.auditd)
+        daemon.append(auditd.daemon(sources.get(base), chosen))
     built = replace(request.builder(), shares=True).build(step, kconfig.PROFILES[request.profile])
     job = session.job(
         built, wanted, rules, enforcing=request.selinux, login=request.login, bash=request.bash
     )
     timeout = request.timeout or math.inf
     job = replace(job, cpus=request.cpus, memory_mb=request.memory, timeout=timeout)
+    job = replace(job, programs=[*job.programs, *daemon])
     machine = Qemu("kvm" if request.kvm else "tcg")
     outcome = session.run_attached(machine, built, job, interactive=wanted.interactive)
 

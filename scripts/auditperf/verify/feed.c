@@ -31,7 +31,7 @@
 #define NOW	1700000000
 
 /* A positive kind is the type of a record. feeding.py describes these. */
-enum { SHORT = -8, PEEK, LIMIT, CONFIGURED, REPLY, SIGNAL, SHELL, IDLE };
+enum { FAIL_ONCE = -9, SHORT, PEEK, LIMIT, CONFIGURED, REPLY, SIGNAL, SHELL, IDLE };
 
 struct item {
 	int kind;
@@ -144,6 +144,11 @@ static void limit_files(const char *more)
 	setrlimit(RLIMIT_FSIZE, &limit);
 }
 
+static void lift_limit(int signal)
+{
+	limit_files("");
+}
+
 static ssize_t play(void *buffer, size_t room)
 {
 	static const struct { uid_t uid; pid_t pid; char label[8]; } sender = { 0, 1, "sender" };
@@ -180,6 +185,10 @@ static ssize_t play(void *buffer, size_t room)
 			break;
 		case LIMIT:
 			limit_files(item->text);
+			break;
+		case FAIL_ONCE:
+			signal(SIGXFSZ, lift_limit);
+			limit_files("0");
 			break;
 		case SHORT:
 			cut = atol(item->text);

@@ -62,6 +62,8 @@ _REPLY, _CONFIGURED = Item(-4), Item(-5)
 """The kernel says who sent a signal; nothing comes until auditd has reread its settings."""
 PEEK = Item(-7)
 """The length of the log is noted, in the middle of a wake-up."""
+_FAIL_ONCE = Item(-9)
+"""The next write fails, and no other."""
 
 
 def _shell(command: str) -> Item:
@@ -316,6 +318,7 @@ class Feeds:
             for more in (self.dice.randrange(1, 9000), 0):
                 items += [IDLE, _limit(more), *self.burst(120), IDLE, _limit(None)]
                 items += [*self.burst(20), *resume, *self.burst(60)]
+            items += [IDLE, _FAIL_ONCE, *self.burst(40), *resume, *self.burst(20)]
             settings, quiet = {"disk_error_action": action}, action[:4] in ("igno", "exec")
             yield Feed(
                 f"disk_error_action = {action}", items, settings, expected="" if quiet else "error"

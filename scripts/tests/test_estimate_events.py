@@ -55,8 +55,8 @@ def test_an_event_costs_its_call_and_its_delivery_besides_the_quiet_calls(run):
 
 def test_events_that_auditd_cannot_take_are_said_to_be(run, capsys):
     daemon = run("--events 1k")["events"]["auditd"]
-    stored = store.load(data.RESULTS / "workloads/7.3/intake.raw.json")
-    counted = stored.median(step="baseline", program="audit: auditd")
+    stored = store.load(data.RESULTS / "workloads/7.3/daemon.raw.json")
+    counted = stored.median(step="baseline", program="fchmod: auditd")
     assert daemon["instructions_an_event"] == pytest.approx(counted)
     for share, warned in ((0.9, False), (1.1, True)):
         assert cli.main(["estimate", "--events", str(share * daemon["limit"])]) == 0

@@ -11,7 +11,7 @@ from auditperf import cli, rulefile
 from auditperf.bench import engine, store, workload
 from auditperf.bench.engine import ICOUNT, Choices, KernelJob
 from auditperf.bench.result import CONTROL, NO_CONTEXT, Result
-from auditperf.bench.suites import cold, contention, programs
+from auditperf.bench.suites import cold, contention, overload, programs
 from auditperf.bench.suites.rate import from_host
 from auditperf.bench.workload import blank, helper, parse
 from auditperf.commands import report
@@ -239,3 +239,25 @@ def test_a_program_that_emits_records_is_marked(monkeypatch):
     assert programs.predicted(run, "quiet", "baseline") == pytest.approx(
         programs.added(run, "quiet", "baseline"), rel=0.3
     )
+
+
+def test_the_highest_rate_is_the_best_that_lost_nothing():
+    def boot(step, number, ladder):
+        blank = replace(workload.blank(step, "uml", "37 rules"), boot=number)
+        yield replace(blank, runs=[ladder[0][1]], program=overload.FLAT_OUT)
+        for asked, logged, lost in ladder:
+            for name, figure in zip(("made", "logged", "lost"), (asked, logged, lost), strict=True):
+                yield replace(blank, runs=[figure], program=name, steps=asked)
+
+    ladders = {
+        NO_CONTEXT: [(1, 50_000, 0)],
+        "baseline": [(3000, 2990, 0), (6000, 4000, 0), (9000, 7000, 12)],
+        "baseline + daemon/7": [(3000, 2990, 5), (9000, 8000, 0), (12000, 9900, 7)],
+    }
+    samples = [s for n in range(6) for step, each in ladders.items() for s in boot(step, n, each)]
+    (table,) = overload.tables(Result("overload", "7.3", "", {"cpu": "x"}, [], [], [], [], samples))
+    assert [row[:3] for row in table.rows] == [
+        ["baseline", "4,000", ""],
+        ["baseline + daemon/7", "8,000", "+100.0% [+100.0%, +100.0%]"],
+    ]
+    assert "20,000 ns" in table.notes[-1]

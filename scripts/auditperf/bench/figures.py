@@ -4,17 +4,19 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from auditperf.bench import comparison, store
+from auditperf.bench import comparison, store, workload
 from auditperf.bench.profile import CALLS
-from auditperf.bench.result import BASELINE, CALLS_SUFFIX, CONTROL, KINDS, Result
-from auditperf.bench.suites import calls, steps
+from auditperf.bench.result import BASELINE, CALLS_SUFFIX, CONTROL, KINDS, WORK_SUFFIX, Result
+from auditperf.bench.suites import calls, daemon, steps
 from auditperf.core import ui
-from auditperf.series import catalog
+from auditperf.series import catalog, sources
 from auditperf.series.catalog import Cover, Step, StepName
 
 
 def paragraphs(directory: Path, base: str, step: Step) -> list[str]:
     """From the newest run of each suite under `directory` that measured `step` as it is now."""
+    if sources.is_audit(base):
+        return _daemon(directory, base, step)
     text: list[str] = []
     for suite, tables in (("steps", _steps), ("scaling", _scaling), ("calls", _calls)):
         paths = sorted(directory.rglob(suite + CALLS_SUFFIX))
@@ -23,6 +25,21 @@ def paragraphs(directory: Path, base: str, step: Step) -> list[str]:
             newest = max(usable, key=lambda result: max(result.distinct("taken")))
             text += tables(newest, step)
     return text
+
+
+def _daemon(directory: Path, base: str, step: Step) -> list[str]:
+    wanted = {"base": base, "step": step.name, catalog.DIGEST_KEY: step.digest}.items()
+    results = (store.load(path) for path in sorted(directory.rglob(f"daemon{WORK_SUFFIX}")))
+    usable = [r for r in results if any(wanted <= built.items() for built in r.kernels)]
+    if not usable:
+        return []
+    result = max(usable, key=lambda result: max(result.distinct("taken")))
+    patched = daemon.costs(result, workload.with_daemon(BASELINE, step.name))
+    rows = [["", "unpatched", "patched"]]
+    for case, (count, _) in daemon.costs(result, BASELINE).items():
+        rows.append([case, f"{count:,.0f}", f"{patched[case][0]:,.0f}"])
+    caption = f"Instructions of {base} for an event, with its syscalls, counted under QEMU"
+    return list(_table(f"{caption} ({_provenance(result)}):", rows))
 
 
 def _ours(result: Result, step: Step) -> dict[str, str]:

@@ -140,6 +140,10 @@ def require_two_cpus(testbed: Testbed, suite: str) -> None:
         raise Error(f"--suite {suite} needs 2 CPUs")
 
 
+def with_daemon(kernel: str, daemon: str) -> str:
+    return f"{kernel}{_WITH}{daemon}"
+
+
 def kernel_of(step: str) -> str:
     """A sample's step is that of a kernel, or `KERNEL + DAEMON`."""
     return step.partition(_WITH)[0]
@@ -147,7 +151,7 @@ def kernel_of(step: str) -> str:
 
 def _with_daemons(testbed: Testbed, jobs: Sequence[KernelJob]) -> list[KernelJob]:
     """Each job that runs auditd, once with each build of it. The unpatched one is built alike."""
-    using = [each for each in jobs if "auditd" in each.job.audit_tools]
+    using = [e for e in jobs if "auditd" in e.job.audit_tools and e.name != NO_CONTEXT]
     if not (using and testbed.daemons):
         return list(jobs)
     source, found = testbed.daemon_source(), [each for each in jobs if each not in using]
@@ -158,7 +162,7 @@ def _with_daemons(testbed: Testbed, jobs: Sequence[KernelJob]) -> list[KernelJob
         for each in using:
             if step.patches and each.name == CONTROL:
                 continue
-            name = f"{each.name}{_WITH}{step.name}" if step.patches else each.name
+            name = with_daemon(each.name, step.name) if step.patches else each.name
             job = replace(each.job, programs=[*each.job.programs, program])
             found.append(KernelJob(name, each.kernel, job))
     return found

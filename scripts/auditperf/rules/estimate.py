@@ -26,7 +26,7 @@ from auditperf.core.errors import Error
 from auditperf.rulefile import host
 
 EVENT_COSTS = data.RESULTS / f"bench/7.3/calls{CALLS_SUFFIX}"
-DAEMON_COSTS = data.RESULTS / "workloads/7.3/intake.raw.json"
+DAEMON_COSTS = data.RESULTS / "workloads/7.3/daemon.raw.json"
 PLAIN = "recorded-fchmod"
 _PLAIN_RECORDS = 5
 _LIKE_SYSCALL = {
@@ -260,14 +260,15 @@ class RecordCost:
 def record_costs() -> list[RecordCost]:
     """Stock first. Every figure for auditd's own work comes from here."""
     result, found = store.load(DAEMON_COSTS), []
-    bare = result.median(step=NO_CONTEXT, program="unrecorded: caller")
+    bare = result.median(step=NO_CONTEXT, program="fchmod: caller")
     for step in result.audited:
         caller, kauditd, auditd = (
-            result.median(step=step, program=f"audit: {task}")
+            result.median(step=step, program=f"fchmod: {task}")
             for task in ("caller", "kauditd", "auditd")
         )
         kernel = (caller - bare + kauditd) / _PLAIN_RECORDS
-        found.append(RecordCost(step.partition("/")[0], kernel, auditd / _PLAIN_RECORDS))
+        series = re.sub(r"/\d+|^baseline \+ ", "", step)
+        found.append(RecordCost(series, kernel, auditd / _PLAIN_RECORDS))
     return found
 
 

@@ -156,6 +156,8 @@ def remedies(found: Diagnosis) -> list[Remedy]:
             + (f", and auditd takes {best.limit:,.0f} a second" if faster else "")
             + (". Drops nothing." if faster else ". Drops nothing, but auditd is no faster.")
         )
+        if faster:
+            effect += " The series `daemon` gives that rate by itself, with no reboot."
         cured = found.overloaded and best.limit > found.second.events
         (cures if cured else helps).append(Remedy(f"install the series `{best.series}`", effect))
     drops = [_drop_remedy(found, drop) for drop in found.drops]

@@ -38,7 +38,10 @@ def _script() -> str:
 def measure(testbed: Testbed, choices: Choices) -> Result:
     def job(step: str) -> Job:
         script = workload.SAVE_ENVIRONMENT + ("" if step == NO_CONTEXT else _script())
-        tools = [*map(workload.helper, ("crowd", "audit_rate")), programs.find("chrt", "util-linux")]
+        tools = [
+            *map(workload.helper, ("crowd", "audit_rate")),
+            programs.find("chrt", "util-linux"),
+        ]
         plain = Job(script, programs=tools, timeout=TIMEOUT, audit_tools=["auditctl"])
         return workload.for_step(plain, choices, step)
 
@@ -60,8 +63,8 @@ def tables(result: Result) -> list[Table]:
             cells = (f"{s.value:,.0f} ({min(s.runs):,.0f} to {max(s.runs):,.0f})" for (s,) in found)
             grid.append([name, str(limit), str(_WRITERS.get(limit, "")), *cells])
     note = (
-        f"`lost` after {_EVENTS} calls of fchmod, under QEMU -icount on one CPU: the median and the "
-        f"range of {_RUNS} runs. The daemon only reads, and backlog_wait_time is 0."
+        f"`lost` after {_EVENTS} calls of fchmod, under QEMU -icount on one CPU: the median and "
+        f"the range of {_RUNS} runs. The daemon only reads, and backlog_wait_time is 0."
     )
     columns = ["kauditd", "-b", "writers", *result.audited]
     return [Table(f"Records lost, {workload.subject(result)}", columns, grid, [note])]

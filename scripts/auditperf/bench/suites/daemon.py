@@ -72,14 +72,22 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
     def job(step: str) -> Job:
         tools = [workload.helper("intake"), workload.helper("audit_rate")]
         plain = Job(workload.SAVE_ENVIRONMENT, programs=tools, memory_mb=1024, timeout=TIMEOUT)
-        if step != NO_CONTEXT:
+        if step == NO_CONTEXT:
+            plain = replace(
+                plain, script=plain.script + f"{FCHMOD.command()} >>/out/bare\n" * _RUNS
+            )
+        else:
             script = plain.script + "".join(c.script(n) for n, c in enumerate(_cases(step)))
             tools += [programs.find("strace"), programs.find("chrt", "util-linux")]
             plain = workload.as_shipped(replace(plain, script=script, programs=tools), testbed)
         return workload.for_step(plain, choices, step)
 
     def read(sample: Sample, outcome: Outcome) -> Iterator[Sample]:
-        for number, case in enumerate(_cases(sample.step) if sample.context else ()):
+        if not sample.context:
+            bare = list(map(float, outcome.read("bare").split()))
+            yield replace(sample, runs=bare, program=f"{FCHMOD.name}: caller")
+            return
+        for number, case in enumerate(_cases(sample.step)):
             due = _CALLS * (_RUNS + 1)
             if (logged := int(outcome.read(f"{number}.n"))) != due:
                 raise Error(f"auditd logged {logged} of {due} calls: {case.name}", outcome.out)

@@ -15,9 +15,9 @@ from auditperf.kernel.guest import places
 from auditperf.kernel.guest.job import Job, Outcome
 from auditperf.kernel.guest.machine import LINE_FD
 
-FLAT_OUT, MADE, LOST = "flat out", "made", "lost"
-"""The programs of samples. The last two have the rate that was asked for as their `steps`."""
-_RATES = [round(2000 * 1.2**power, -2) for power in range(30)]
+FLAT_OUT, MADE, LOGGED, LOST = "flat out", "made", "logged", "lost"
+"""The programs of samples. The last three have the rate that was asked for as their `steps`."""
+_RATES = [round(3000 * 1.2**power, -2) for power in range(30)]
 _MS, _BACKLOG = 600, 8192
 _OFFER = f"offer $rate {_MS} {places.OUTSIDE}/file"
 _TURN = f"printf . >&{LINE_FD}; head -c1 <&{LINE_FD} >/dev/null"
@@ -26,7 +26,7 @@ _FLAT_OUT = f"rate=0; for _ in 1 2 3; do {_TURN}; {_OFFER} >>/out/flat; done\n"
 _LADDER = f"""\
 auditctl -f 0 --backlog_wait_time 0 >/dev/null; lossy=0
 for rate in {" ".join(f"{rate:.0f}" for rate in _RATES)}; do
-	{_TURN}; found=$({_OFFER}); set -- $found; echo $rate $1 $3 >>/out/ladder
+	{_TURN}; found=$({_OFFER}); set -- $found; echo $rate $found >>/out/ladder
 	if [ $3 = 0 ]; then lossy=0; else lossy=$((lossy + 1)); fi
 	[ $lossy -lt 3 ] && [ $(($1 * 3)) -gt $((rate * 2)) ] || break
 done
@@ -53,9 +53,9 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
         runs: list[float] = [0 if int(lost) else int(rate) for _, rate, lost in flat]
         yield replace(sample, runs=runs, program=FLAT_OUT)
         for line in outcome.read("ladder").splitlines() if sample.context else ():
-            asked, made, lost = map(int, line.split())
-            yield replace(sample, runs=[made], program=MADE, steps=asked)
-            yield replace(sample, runs=[lost], program=LOST, steps=asked)
+            asked, *figures = map(int, line.split())
+            for name, figure in zip((MADE, LOGGED, LOST), figures, strict=True):
+                yield replace(sample, runs=[figure], program=name, steps=asked)
 
     method = replace(UML, profile=kconfig.UML_SMP)
     return workload.collect("overload", testbed, choices, method, job, read)
@@ -65,9 +65,9 @@ def _highest(result: Result, step: str) -> list[float]:
     """For each boot, the highest rate at which it lost nothing."""
     found = []
     for boot in result.distinct("boot", step=step):
-        made, lost = (result.boots(step=step, boot=boot, program=name) for name in (MADE, LOST))
-        require(made and len(made) == len(lost), f"{step} lacks half of a pair")
-        found.append(max((m for m, n in zip(made, lost, strict=True) if not n), default=0))
+        rates, lost = (result.boots(step=step, boot=boot, program=name) for name in (LOGGED, LOST))
+        require(rates and len(rates) == len(lost), f"{step} lacks half of a pair")
+        found.append(max((r for r, n in zip(rates, lost, strict=True) if not n), default=0))
     return found
 
 
@@ -94,9 +94,9 @@ def tables(result: Result) -> list[Table]:
     notes = [
         f"{workload.how(result)}, with two CPUs: medians of {len(flat[BASELINE])} paired rounds. "
         "auditd has the auditd.conf of its source, and a log on ext4 on a loop device in memory.",
-        f"Without loss: one task calls for {_MS} ms at each rate, a fifth above the last, with "
-        f"-b {_BACKLOG} and no waiting. The backlog hides some excess in so short a time. "
-        "Flat out: the task may wait, and the time runs until the backlog is empty.",
+        f"One task calls for {_MS} ms at each rate, a fifth above the last, with -b {_BACKLOG} and "
+        "no waiting; or flat out, with waiting. The time runs until the backlog is empty, so that "
+        "what it held does not raise the rate.",
         f"The harness costs much: with audit off, fchmod takes {1e9 / bare:,.0f} ns here, and each "
         "of auditd's syscalls pays the like. The rates are not those of a real host.",
     ]

@@ -170,6 +170,8 @@ static void remove_whiteouts(char *file, int count)
 	MARK(MARK_END);
 	if (result)
 		err(1, "error: %s", merged);
+	/* Let RCU free them all, or the next call that enables softirqs would. */
+	usleep(20 * SETTLE_US);
 }
 
 static void run(int cpu, int times, char **words)

@@ -30,6 +30,8 @@ _CONFIGURE = (
     *("--disable-zos-remote", "--with-arm", "--with-aarch64", "--with-io_uring"),
 )
 _LIBRARIES = (("common",), ("lib",), ("auparse",), ("audisp", "libdisp.la"), ("src/libev",))
+# ausearch has functions of the same name as auparse's, which only a shared library allows.
+_OWN_FIRST = "LDFLAGS=-Wl,--allow-multiple-definition"
 _LAID = "auditperf-files.json"
 _VERDICT = re.compile(r"^:test-result: (\w+)", re.M)
 
@@ -166,13 +168,13 @@ def _verdicts(source: Source, step: Step) -> list[str]:
 
     def run() -> list[str]:
         with _workspace(source, step, HARDENED) as tree, ui.progress(f"make check, {step.name}"):
-            tree.make()
+            tree.make(_OWN_FIRST)
             for stale in list(tree.path.rglob("*.trs")):
                 stale.unlink()
             # The kernel refuses its audit socket to another user namespace.
             apart = ["unshare", "--user", "--map-current-user"]
             proc.output([*apart, "true"])
-            script = f'make -j{os.cpu_count()} -k check; echo "status $?"'
+            script = f'make -j{os.cpu_count()} -k check {_OWN_FIRST}; echo "status $?"'
             status = tree.run("make check", [*apart, "sh", "-c", script]).splitlines()[-1]
             return [status] + [
                 f"{verdict} {path.relative_to(tree.path).with_suffix('')}"

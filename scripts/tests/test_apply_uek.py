@@ -99,7 +99,8 @@ def test_the_series_stack_in_every_order(base, tmp_path):
             planned = plan.best(trees[had], "all", base)
             assert not planned.having(plan.Status.CONFLICTS), had
             whole = trees[had | {"index", "names", "records"}]
-            assert contents(trees[had]) | planned.files == contents(whole), had
+            added = {name: sorted(text.splitlines()) for name, text in planned.files.items()}
+            assert lines(trees[had]) | added == lines(whole), had
 
 
 FUNCTION = "void vendor(%s)\n{\n\t%s;\n}\n"

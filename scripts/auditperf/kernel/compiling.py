@@ -50,6 +50,9 @@ CONFIG_XFS_ONLINE_REPAIR=y
 """
 # The same for an old tree's tools and EL 8's Makefile. An old objtool crashes on a new gcc's code.
 _LENIENT = ("WERROR=0", "DISABLE_WERROR=1", "HOSTCFLAGS=-Wno-error", "OBJECT_FILES_NON_STANDARD=y")
+# Before Linux 5.4, kbuild looks for an object's Makefile only beside it. XFS has one for all.
+_OLD_BUILD_DIR = "$(patsubst %/,%,$(dir $@))"
+_BUILD_DIR = "build-dir=$(if $(filter fs/xfs/%,$@),fs/xfs,$(@D))"
 _SHOWN = 8
 
 
@@ -187,6 +190,8 @@ class _Shadow:
         paths = {name: self.path / "obj" / name for name in targets}
         for path in paths.values():
             path.unlink(missing_ok=True)
+        if _OLD_BUILD_DIR in (self.path / "src/Makefile").read_text("utf-8", "replace"):
+            variables += (_BUILD_DIR,)
         if targets:
             with suppress(Error):
                 self.make("-k", *variables, *targets)

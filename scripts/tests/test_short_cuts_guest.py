@@ -85,6 +85,7 @@ FAULTS = {
 SWITCH = """
 int audit_fault;
 core_param(audit_fault, audit_fault, int, 0);
+static_assert(sizeof(struct audit_context) <= 1024, "the context has outgrown its slab");
 """
 
 

@@ -303,8 +303,8 @@ def test_the_figures_in_the_readme_are_the_stored_ones():
 def test_the_figures_for_each_call_are_the_stored_ones():
     page = (data.ROOT / "docs/results.md").read_text("utf-8")
     each = store.load(data.RESULTS / "bench/7.3/calls.samples.json")
-    last = {step.name.partition("/")[0]: step.name for step in each.steps}
-    kernels = [last[name] for name in ("baseline", "index", "names", "records", "all")]
-    for call in ("getpid", "stat", "recorded-fchmod"):
+    readme = (data.ROOT / "README.md").read_text("utf-8")
+    for call in ("getpid", "stat", "stat-xfs", "stat-overlay", "recorded-fchmod"):
         quoted = re.search(rf"^\| {call} \| \S+ \| (.*) \|", page, re.M)[1].split(" | ")
-        assert quoted == [f"{calls.added(each, step, call, 'call'):,.0f}" for step in kernels]
+        assert quoted == [f"{calls.added(each, step, call, 'call'):,.0f}" for step in each.step_names]
+        assert f" | {' | '.join(quoted)} | " in readme

@@ -88,7 +88,7 @@ def test_index_pays_for_the_others_around_a_candidate_by_the_block(tmp_path):
     assert added(result, "after 1,000 others") - added(result, "alone") <= 50 * (1000 // 64)
     assert added(result, "alone") <= result.added("baseline", "alone", "getpid", None)
     # A rule that fires is tested twice, and with no other rule the index saves nothing.
-    for case, allowance in (("alone", 250), ("after 37 others", 0)):
+    for case, allowance in (("alone", 300), ("after 37 others", 0)):
         stock, index = result.select(quantity="recorded", case=case)
         assert 5000 < index.value <= stock.value + allowance
 

@@ -138,7 +138,9 @@ def test_the_worst_placement_misses_on_every_rule(baseline):
     assert sorted(best.landing.rules.values()) == [4] * 3 + [5] * 5
     assert list(worst.landing.rules.values()) == [37]
     assert best.counts.instructions == worst.counts.instructions
-    assert best.counts.misses[0] < 37 <= worst.landing.conflicts(8) <= worst.counts.misses[0]
+    assert best.counts.misses[0] < 37 <= worst.counts.misses[0]
+    # The model also counts the context if it lands in that set, though stock's walk keeps it hot.
+    assert worst.landing.conflicts(8) == 37 + (worst.landing.context in worst.landing.rules)
 
 
 def test_a_lookup_locks_and_writes_the_working_directory_that_processes_share():

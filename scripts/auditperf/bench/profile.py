@@ -56,7 +56,8 @@ class CallKind:
     def runs_on(self, profile: kconfig.Profile) -> bool:
         if self.place == "btrfs":
             return profile.name == kconfig.PRODUCTION.name
-        return places.has_disks(profile) or self.place in ("usual", "watched")
+        anywhere = self.place in ("usual", "watched") and self.loop != "first"
+        return anywhere or places.has_disks(profile)
 
 
 # The kselftest can measure these by name, with and without a context, so every suite takes them.

@@ -355,6 +355,27 @@ def test_the_messages_of_the_kernel_and_of_auditd(one):
     assert "resume" in one(steady(20), said)["remedies"][0]["action"]
 
 
+def test_a_count_from_boot_is_blamed_on_a_burst_only_if_there_is_one(one):
+    status = ["backlog_limit 8192", "lost 77"]
+    quiet = one(steady(250, step=1), status)
+    assert [each["action"] for each in quiet["remedies"]] == ["auditctl --reset-lost"]
+    assert (quiet["loss"]["counted"], quiet["backlog"]["lost"]) == (77, 0)
+    assert one(steady(1000, step=0.001), status)["remedies"][0]["action"] == "auditctl -b 16384"
+
+
+def test_locked_rules_are_pointed_out(one):
+    for enabled in (1, 2):
+        found = one(storm(), [f"enabled {enabled}"])
+        assert any("locked" in note for note in found["notes"]) == (enabled == 2)
+        assert found["loss"]["causes"] == []
+
+
+def test_a_compressed_file_behind_a_plain_one_is_not_dropped_in_silence(capsys):
+    Path("both").write_bytes(text(steady(9)).encode() + gzip.compress(text(steady(9, 10)).encode()))
+    assert cli.main(["estimate", "--log", "both"]) == 0
+    assert "NOT COUNTED" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     "name",
     ["/x\x1b[2J\n-D", "/<script>$\\frac{", "/x;reboot", "/a -F uid=0", "/`id`", "/x exe=/bin/sshd"],
@@ -378,6 +399,7 @@ def test_a_hostile_name_stays_text_and_gets_no_rule(name, one, capsys):
     [
         ("--log nowhere", "no such file"),
         ("--log empty", "no audit record"),
+        ("--log kern.log", "add audit.log"),
         ("--log cut.gz", "cannot read cut.gz"),
         ("--log system.journal", "journalctl -o json"),
         ("--log log --node x", "no host x"),
@@ -388,6 +410,7 @@ def test_a_hostile_name_stays_text_and_gets_no_rule(name, one, capsys):
 def test_refusals(words, message, capsys):
     Path("log").write_text(text(steady(9)))
     Path("empty").touch()
+    Path("kern.log").write_text("Sep 21 14:13:21 web kernel: audit: backlog limit exceeded\n")
     Path("cut.gz").write_bytes(gzip.compress(text(steady(99)).encode())[:-20])
     Path("system.journal").write_bytes(b"LPKSHHRH\0\0")
     assert cli.main(["estimate", *words.split()]) == 1

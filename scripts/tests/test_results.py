@@ -306,5 +306,7 @@ def test_the_figures_for_each_call_are_the_stored_ones():
     readme = (data.ROOT / "README.md").read_text("utf-8")
     for call in ("getpid", "stat", "stat-xfs", "stat-overlay", "recorded-fchmod"):
         quoted = re.search(rf"^\| {call} \| \S+ \| (.*) \|", page, re.M)[1].split(" | ")
-        assert quoted == [f"{calls.added(each, step, call, 'call'):,.0f}" for step in each.step_names]
+        assert quoted == [
+            f"{calls.added(each, step, call, 'call'):,.0f}" for step in each.step_names
+        ]
         assert f" | {' | '.join(quoted)} | " in readme

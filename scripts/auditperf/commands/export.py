@@ -61,6 +61,8 @@ def run(request: Request) -> int:
     if catalog.is_for_audit(request.series):
         if request.vendor or request.selftest or request.module:
             raise Error("--vendor, --selftest and --module are for the kernel's series")
+        if request.base:
+            catalog.step(request.base, request.series)  # before any download
         request = replace(request, no_selftests=True)
     (_write_for_vendor if request.vendor else _write_mails)(request)
     return 0

@@ -40,6 +40,7 @@ _TYPES |= {"1305": "CONFIG_CHANGE", "1326": "SECCOMP", "1334": "BPF", "1400": "A
 _ONCE_AN_EVENT = CALLS | {"CWD", "PROCTITLE", "SOCKADDR", "EOE"}
 
 _CHUNK = 1 << 18
+_COMPRESSED = re.compile(rb"\n(?:\x1f\x8b\x08|BZh\d1AY&SY|\xfd7zXZ\0|\x28\xb5\x2f\xfd)")
 _RECORD = re.compile(
     r"(?:node=(\S+) )?type=([\w\[\]]+) (?:msg=)?audit\(([^)]{1,50}:\d{1,10})\) ?:? *", re.ASCII
 )
@@ -59,13 +60,13 @@ _UNSTAMPED = re.compile(r"audit(?:\[\d+\])?: ([A-Z][A-Z0-9_]+)(?: |$)")
 _COUNTER = re.compile(
     r"audit: audit_lost=(\d{1,10}) audit_rate_limit=\d+ audit_backlog_limit=(\d{1,10})$"
 )
-_STATUS = re.compile(r"\s*(lost|backlog_limit|rate_limit) (\d{1,10})")
+_STATUS = re.compile(r"\s*(lost|backlog_limit|rate_limit|enabled) (\d{1,10})")
 _SETTING = re.compile(r"(?:op=set )?(?:audit_(backlog_limit|rate_limit)|lost=0 old)=(\d{1,10}) ")
 
 BACKLOG, RATE_LIMIT = "backlog limit exceeded", "rate limit exceeded"
 PLUGINS = "a plugin's queue was full"
 COUNTER, STATUS, RESET = "audit_lost", "lost", "reset"
-LIMIT, RATE = "backlog_limit", "rate_limit"
+LIMIT, RATE, ENABLED = "backlog_limit", "rate_limit", "enabled"
 _KERNEL_SAYS = re.compile(
     rf"audit: ({BACKLOG}|{RATE_LIMIT}|kauditd (?:hold|retry) queue overflow"
     r"|out of memory in \w+)$"
@@ -148,7 +149,7 @@ def files(names: Sequence[str]) -> list[str]:
 
 def _denied(name: str) -> Error:
     return Error(
-        f"cannot read {name}: permission denied; run `sudo sh -c 'cat /var/log/audit/audit.log*' "
+        f"cannot read {name}: permission denied; run `sudo sh -c 'zcat -f /var/log/audit/*' "
         "| auditperf estimate --log -`"
     )
 
@@ -163,6 +164,8 @@ def _chunks(name: str, advance: Callable[[int], None]) -> Iterator[bytes]:
             while chunk := stream.read(_CHUNK):
                 if not done and chunk.startswith(b"LPKSHHRH"):
                     raise Error("it is a binary journal; give `journalctl -o json --file` of it")
+                if _COMPRESSED.search(chunk):
+                    ui.warn(f"a compressed file within {name} is NOT COUNTED; give it by itself")
                 position = stored.tell() if stored.seekable() else done + len(chunk)
                 advance(position - done)
                 done = position

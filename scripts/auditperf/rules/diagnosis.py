@@ -98,6 +98,8 @@ class Diagnosis:
     capacity: list[Capacity]
     backlog: Backlog
     rate_limited: bool
+    loss_is_undated: bool
+    """The kernel's count since boot is the only sign of loss, so it may be older than the log."""
     drops: list[Drop]
     restarts: int
     notes: list[str]
@@ -129,13 +131,15 @@ def _rate_limited(second: Period, loss: Loss, rules: RuleSet | None) -> bool:
     return reached or audit_log.RATE_LIMIT in loss.causes
 
 
-def _backlog(pace: Pace, second: Period, loss: Loss, rules: RuleSet | None) -> Backlog:
+def _backlog(
+    pace: Pace, second: Period, loss: Loss, rules: RuleSet | None, *, undated: bool
+) -> Backlog:
     stated = _setting(rules, "-b") if loss.backlog_limit() is None else loss.backlog_limit()
     limit = USUAL_BACKLOG if stated is None else stated
     each = second.records / second.events
     limited = _rate_limited(second, loss, rules)
     overflows: list[tuple[int | None, float]] = []
-    for incident in loss.incidents:
+    for incident in () if undated else loss.incidents:
         # A call whose first record finds the backlog full tries no other, and is counted once.
         if audit_log.BACKLOG in incident.causes or not (incident.causes or limited):
             overflows.append((incident.end, incident.counted * each))
@@ -254,6 +258,9 @@ def _notes(log: HostLog, pace: Pace, loss: Loss, rules: RuleSet | None) -> list[
         notes.append(
             f"Restarts of the serials, as at a reboot: {log.restarts:,}. They are no gaps."
         )
+    status = "SELECT 1 FROM message WHERE host = ? AND kind = ? AND value = 2"
+    if _setting(rules, "-e") == 2 or log.select(status, log.number, audit_log.ENABLED).fetchone():
+        notes.append("The rules are locked (-e 2): put any -b or rule in rules.d, and reboot.")
     if log.repeats:
         notes.append(f"Records that were given again, and are counted once: {log.repeats:,}.")
     if Form.UNSTAMPED in log.forms:
@@ -294,6 +301,8 @@ def _diagnose(
     burst_count, bursts = traffic.bursts(log, pace, threshold)
     loss = traffic.loss(log, pace, threshold)
     notes = _notes(log, pace, loss, rules)
+    dated = loss.likely or loss.causes or any(each.end for each in loss.incidents)
+    undated = bool(loss.counted and not dated and second.events < traffic.BURST_FLOOR)
     parts = dict.fromkeys([*(burst.rows for burst in bursts[:1]), (log.first, log.last)])
     against = {rule.text: rule for rows in parts if (rule := _rule_against(log, rows, notes))}
     drops = [drop for rule in against.values() if (drop := _drop(log, rule, drain))]
@@ -322,8 +331,9 @@ def _diagnose(
         kinds=traffic.kinds_by_key(log),
         loss=loss,
         capacity=capacity,
-        backlog=_backlog(pace, second, loss, rules),
+        backlog=_backlog(pace, second, loss, rules, undated=undated),
         rate_limited=_rate_limited(second, loss, rules),
+        loss_is_undated=undated,
         drops=drops,
         restarts=log.restarts,
         notes=list(dict.fromkeys(notes)),

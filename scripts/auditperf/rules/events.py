@@ -329,6 +329,8 @@ def _read(db: sqlite3.Connection, names: Sequence[str], dates: str | None) -> li
             if db.total_changes == before:
                 empty.append(name)
     counts = dict(db.execute("SELECT form, count(*) FROM piece GROUP BY form"))
+    if not counts and len(empty) < len(names):
+        raise Error(f"{', '.join(names[:3])} has audit's messages but no event; add audit.log")
     if not counts:
         raise Error(
             f"{', '.join(names[:3])} has no audit record; give audit.log, or the output of "

@@ -134,6 +134,12 @@ def _drop_remedy(found: Diagnosis, drop: Drop) -> Remedy:
 
 def remedies(found: Diagnosis) -> list[Remedy]:
     """First what ends the loss and drops nothing, then what ends it, then what only helps."""
+    if found.loss_is_undated:
+        effect = (
+            "The count runs from boot, and nothing in this log shows when they were lost. Add the "
+            "output of `journalctl -k`, or reset the count and look again once it has risen."
+        )
+        return [Remedy("auditctl --reset-lost", effect)]
     cures: list[Remedy] = []
     helps: list[Remedy] = []
     loss, stock = found.loss, found.capacity[0]

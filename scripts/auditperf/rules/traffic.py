@@ -18,7 +18,7 @@ from auditperf.rules.events import HostLog
 NO_KEY = "(null)"
 LISTED = 10
 DAY = 86_400
-_BURST_FACTOR, _BURST_FLOOR = 10, 100
+_BURST_FACTOR, BURST_FLOOR = 10, 100
 _INCIDENT_MS, _REBOOT_MS = 60_000, 5_000
 _COLUMNS = 400
 
@@ -192,7 +192,7 @@ def period(log: HostLog, found: Pace, start: int, end: int) -> Period:
 
 
 def burst_threshold(found: Pace, capacity: float) -> float:
-    return max(_BURST_FLOOR, min(_BURST_FACTOR * found.usual(), capacity / 2))
+    return max(BURST_FLOOR, min(_BURST_FACTOR * found.usual(), capacity / 2))
 
 
 def bursts(log: HostLog, found: Pace, threshold: float) -> tuple[int, list[Period]]:
@@ -286,7 +286,7 @@ def _incidents(log: HostLog, near: int) -> tuple[list[Incident], bool]:
     found: list[Incident] = []
     counter, counted_at, highest, final = 0, 0, 0, False
     for time, kind, value in _messages(log, near):
-        if kind in (LIMIT, RATE):
+        if kind in (LIMIT, RATE, audit_log.ENABLED):
             continue
         # Two logs may give one message times that differ a little, and a reboot takes longer.
         restarted = value < counter and time is not None and time - counted_at > _REBOOT_MS
@@ -376,7 +376,7 @@ def loss(log: HostLog, found: Pace, threshold: float) -> Loss:
     for time, kind, value in _messages(log, near):
         if kind in settings and value not in (last for _, last in settings[kind][-1:]):
             settings[kind].append((time, value))
-    busy = np.sort(found.seconds[found.counts >= min(threshold, max(_BURST_FLOOR, found.peak / 2))])
+    busy = np.sort(found.seconds[found.counts >= min(threshold, max(BURST_FLOOR, found.peak / 2))])
     missing: Counter[str] = Counter()
 
     def tallied(gaps: Iterable[Gap]) -> Iterator[Gap]:

@@ -130,7 +130,8 @@ def load(base: str, name: str) -> Series:
         return Series(path.name, path.parent, (Patch(path),), ())
     if not (path / "series").is_file():
         if is_for_audit(name):
-            raise Error(f"the series {name} is for auditd, and not for Linux {base}")
+            others = ", ".join(sources.bases(audit=True))
+            raise Error(f"the series {name} is for auditd, and not for Linux {base}; see {others}")
         known = ", ".join(names(base))
         others = "a patch, or a directory with a series file"
         raise Error(f"no series {name!r} for {base}; use {known}, {others}")

@@ -74,11 +74,27 @@ def checkpatch(tree: Path, patch: Patch, subject: str) -> Finding:
             answers.append(f"{name[1]} is the kernel's own name")
         elif ":FILE_PATH_CHANGES:" in line and _maintained(tree, patch.files):
             answers.append("MAINTAINERS already covers its new files")
+        elif ":FILE_PATH_CHANGES:" in line and _adds_only_common_headers(tree, patch.files):
+            answers.append("its new header in include/linux is not in MAINTAINERS; ask the list")
+        elif ":MACRO_ARG_REUSE:" in line and _at(line, patch).startswith("+#define for_each_"):
+            answers.append("an iterator reuses its arguments, as the kernel's own do")
         elif re.search(r":BAD_SIGN_OFF:.*(signature: Assisted-by:|address: 'LLM')", line):
             answers.append("Assisted-by is newer than this checkpatch")
         else:
             problems.append(line)
     return Finding("checkpatch", subject, problems, "; ".join(dict.fromkeys(answers)))
+
+
+def _at(complaint: str, patch: Patch) -> str:
+    """The line of the patch that checkpatch means."""
+    found = re.search(r"(\d+): (?:CHECK|WARNING|ERROR):", complaint)
+    return patch.path.read_text("utf-8").split("\n")[int(found[1]) - 1] if found else ""
+
+
+def _adds_only_common_headers(tree: Path, names: Sequence[str]) -> bool:
+    return {Path(name).parent for name in names if not (tree / name).exists()} == {
+        Path("include/linux")
+    }
 
 
 def _maintained(tree: Path, names: Sequence[str]) -> bool:

@@ -90,10 +90,13 @@ def test_the_studys_export_is_clean_and_has_only_the_benchmark(tmp_path):
 
 @pytest.mark.guest
 def test_names_is_exported_with_its_figures_and_all_is_not(tmp_path, capsys):
-    # The stored counts may be stale, which only `make release-check` holds against them.
-    counts = store.load(data.RESULTS / "bench/7.3/calls.samples.json")
-    (names,) = (kernel for kernel in counts.kernels if kernel["step"].startswith("names/"))
-    names["patches"] = catalog.step("7.3", "names").digest
+    # Any counts will do here, so those of `all` stand in for a run of `names`.
+    step, stored = catalog.step("7.3", "names"), data.RESULTS / "bench/7.3/calls.samples.json"
+    measured = store.load(stored).step_names[-1]
+    (tmp_path / stored.name).write_text(stored.read_text().replace(measured, step.name))
+    counts = store.load(tmp_path / stored.name)
+    (names,) = (kernel for kernel in counts.kernels if kernel["step"] == step.name)
+    names["patches"] = step.digest
     store.save(counts, tmp_path / "results")
     options = ("--series", "names", "--no-selftests", "--results", tmp_path / "results")
     assert auditperf("export", *options, tmp_path / "out") == 0

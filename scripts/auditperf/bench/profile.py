@@ -53,6 +53,11 @@ class CallKind:
     def spawns(self) -> bool:
         return self.loop in ("fork", "exec", "exec20")
 
+    @property
+    def comparable(self) -> bool:
+        """Not if it gets memory or files that the other CPU has had, which looks like sharing."""
+        return not (self.spawns or self.loop == "first" or self.place == "layered")
+
     def runs_on(self, profile: kconfig.Profile) -> bool:
         if self.place == "btrfs":
             return profile.name == kconfig.PRODUCTION.name
@@ -121,7 +126,6 @@ _DIRECTORIES = {
     "overlay": places.OVERLAY,
     "layered": places.LAYERED,
 }
-_USE_UP_FILES = ("first", "rmdir500", "rmdir5000")
 _WATCH = f"-F dir={places.WATCHED} -F perm=wa"
 
 Rules = RuleSet | int
@@ -265,8 +269,7 @@ def _runs(
 
 
 def _comparable(chosen: Sequence[CallKind]) -> list[CallKind]:
-    """Not those that get memory or files that the other CPU has had, which looks like sharing."""
-    return [call for call in chosen if not call.spawns and call.loop not in _USE_UP_FILES]
+    return [call for call in chosen if call.comparable]
 
 
 def read(
@@ -280,9 +283,7 @@ def read(
     found = [[Call(kernel, *plugin.typical(windows)) for windows in run] for run in runs]
     if stores:
         both = list(_runs(plugin.traces(stores), _comparable(chosen), 2, stores.out))
-        compared = (
-            run for run, call in zip(found, [*chosen] * 2, strict=True) if _comparable([call])
-        )
+        compared = (run for run, call in zip(found, [*chosen] * 2, strict=True) if call.comparable)
         for (first, *_), ours, theirs in zip(compared, both[::2], both[1::2], strict=True):
             for address, count in plugin.shared(ours[0], theirs[0]).items():
                 first.window[address] = replace(first.window.get(address, Counts()), shared=count)

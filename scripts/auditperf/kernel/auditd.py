@@ -30,6 +30,7 @@ _CONFIGURE = (
     *("--disable-zos-remote", "--with-arm", "--with-aarch64", "--with-io_uring"),
 )
 _LIBRARIES = (("common",), ("lib",), ("auparse",), ("audisp", "libdisp.la"), ("src/libev",))
+_DAEMON_TARGETS = (*_LIBRARIES, ("src", "auditd"))
 # ausearch has functions of the same name as auparse's, which only a shared library allows.
 _OWN_FIRST = "LDFLAGS=-Wl,--allow-multiple-definition"
 _LAID = "auditperf-files.json"
@@ -66,7 +67,7 @@ class _Tree:
         self.run("configuring auditd", ["./configure", *_CONFIGURE, *chosen])
 
     def make_daemon(self) -> Path:
-        for target in (*_LIBRARIES, ("src", "auditd")):
+        for target in _DAEMON_TARGETS:
             self.make("-C", *target)
         return self.path / "src/auditd"
 
@@ -146,7 +147,7 @@ def _warnings(source: Source, step: Step, touched: Sequence[str]) -> list[str]:
                 if (tree.path / name).exists():
                     (tree.path / name).touch()
             flags = f"CFLAGS={HARDENED} -Wall -Wextra"
-            output = "".join(tree.make("-C", *t, flags) for t in (*_LIBRARIES, ("src", "auditd")))
+            output = "".join(tree.make("-C", *t, flags) for t in _DAEMON_TARGETS)
         return sorted({line for line in output.splitlines() if " warning: " in line})
 
     return cache.lines("warnings", _key(source, step, *touched), "warnings", compile_again)

@@ -19,6 +19,7 @@ from auditperf.bench.result import (
     Result,
 )
 from auditperf.bench.suites import calls
+from auditperf.bench.suites.daemon import fchmod_counts
 from auditperf.core import data, ui
 from auditperf.core.decoding import Incomplete
 from auditperf.core.document import Table, percent
@@ -262,10 +263,7 @@ def record_costs() -> list[RecordCost]:
     result, found = store.load(DAEMON_COSTS), []
     bare = result.median(step=NO_CONTEXT, program="fchmod: caller")
     for step in result.audited:
-        caller, kauditd, auditd = (
-            result.median(step=step, program=f"fchmod: {task}")
-            for task in ("caller", "kauditd", "auditd")
-        )
+        caller, kauditd, auditd = fchmod_counts(result, step)
         kernel = (caller - bare + kauditd) / _PLAIN_RECORDS
         series = re.sub(r"/\d+|^baseline \+ ", "", step)
         found.append(RecordCost(series, kernel, auditd / _PLAIN_RECORDS))

@@ -429,7 +429,6 @@ def figures(found: Diagnosis) -> dict[str, object]:
         share["bytes_a_day"] = _a_day(found, share["bytes"])
     backlog = found.backlog
     plain["backlog"] |= {
-        "needed": backlog.needed,
         "needed_bytes": backlog.needed * RECORD_MEMORY,
         "suggested": backlog.suggested,
     }

@@ -250,9 +250,9 @@ class Rule:
 
     def respelled(self, files: Files) -> "Rule":
         """With the functions of its sites named as the tree that has `files` does."""
+        names = fitting.spelling(files, "") if self.sites else {}
         sites = (
-            replace(site, function=fitting.respelled(site.function, fitting.spelling(files, "")))
-            for site in self.sites
+            replace(site, function=fitting.respelled(site.function, names)) for site in self.sites
         )
         return replace(self, sites=tuple(sites))
 

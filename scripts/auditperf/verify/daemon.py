@@ -124,8 +124,10 @@ def _held_too_long(feed: Feed, old: Path, new: Path) -> Iterator[str]:
     """A daemon that was killed at a peek would have lost what it had read and not written."""
     flush, freq = feed.settings.get("flush"), int(feed.settings.get("freq", 0))
     allowed = _MOST_HELD if flush == "NONE" else max(freq - 1, 0)
-    for due, written in zip(_trace(old, b"peek"), _trace(new, b"peek"), strict=False):
-        log = (old / "log/audit.log").read_bytes()
+    if not (peeks := list(zip(_trace(old, b"peek"), _trace(new, b"peek"), strict=False))):
+        return
+    log = (old / "log/audit.log").read_bytes()
+    for due, written in peeks:
         if (held := log.count(b"\n", int(written), int(due))) > allowed:
             yield f"{held} records were read and not yet written, where {allowed} may be"
 

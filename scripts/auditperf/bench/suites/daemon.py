@@ -112,12 +112,18 @@ def costs(result: Result, step: str) -> dict[str, tuple[float, float]]:
     }
 
 
+def fchmod_counts(result: Result, step: str) -> list[float]:
+    """Instructions for one logged fchmod: in the caller, in kauditd and in auditd."""
+    return [result.median(step=step, program=f"{FCHMOD.name}: {task}") for task in _TASKS]
+
+
 def _costs_table(result: Result) -> Table:
     steps = [step for step in result.audited if workload.kernel_of(step) == BASELINE]
+    by_step = {step: costs(result, step) for step in steps}
     grid = []
     for case, (stock, _) in costs(result, BASELINE).items():
-        for step in steps:
-            count, calls = costs(result, step)[case]
+        for step, its_costs in by_step.items():
+            count, calls = its_costs[case]
             grid.append([case, step, f"{count:,.0f}", f"{count / stock:.1%}", f"{calls:.1f}"])
     notes = [
         "Counted under QEMU -icount, on one CPU: all of auditd's threads, in user space and in the "
@@ -131,10 +137,7 @@ def _costs_table(result: Result) -> Table:
 
 def _rates_table(result: Result) -> Table:
     speed, grid = published.GHZ * 1e9 * published.IPC, []
-    counts = {
-        step: [result.median(step=step, program=f"{FCHMOD.name}: {task}") for task in _TASKS]
-        for step in result.audited
-    }
+    counts = {step: fchmod_counts(result, step) for step in result.audited}
     for step, tasks in counts.items():
         row = [step, *(f"{count:,.0f}" for count in tasks)]
         for limit in (sum, max):

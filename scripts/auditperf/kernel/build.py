@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache as memoize
+from functools import partial
 from pathlib import Path
 
 from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
-from auditperf.kernel import kconfig
+from auditperf.kernel import headers, kconfig
 from auditperf.kernel.kconfig import Profile
 from auditperf.series import additions, catalog, plan
 from auditperf.series.catalog import Step
@@ -135,10 +136,10 @@ def workspace(
     with cache.lock(space.path):
         space.obj.mkdir(parents=True, exist_ok=True)
         if not space.src.is_dir():
-            partial = space.path / "src.partial"
-            shutil.rmtree(partial, ignore_errors=True)
-            proc.output(["cp", "-al", source.path, partial])
-            partial.rename(space.src)
+            copy = space.path / "src.partial"
+            shutil.rmtree(copy, ignore_errors=True)
+            proc.output(["cp", "-al", source.path, copy])
+            copy.rename(space.src)
         _lay_over(space, source.path, files)
         _configure(space, files)
         yield space
@@ -173,12 +174,14 @@ def _lay_over(space: Workspace, pristine: Path, files: Mapping[str, bytes | None
     touched.update(files)
     cache.write(record, json.dumps(sorted(touched)))
     cache.write(seal, sealed())
-    for name in touched:
+    # A package is built the plain way, so that its line numbers are exact.
+    write = cache.write if space.profile.name == "package" else partial(headers.write, space.src)
+    for name in sorted(touched):
         wanted = files[name] if name in files else content_of(pristine / name)
         if wanted is None:
             (space.src / name).unlink(missing_ok=True)
         elif wanted != content_of(space.src / name):
-            cache.write(space.src / name, wanted)
+            write(space.src / name, wanted)
 
 
 def _configure(space: Workspace, files: Mapping[str, bytes | None]) -> None:
@@ -253,10 +256,15 @@ class Builder:
     def profile(self, kind: Profile) -> Profile:
         # An x86 config does not describe UML.
         config = None if kind.arch == "um" else self.config
-        # Only that needs 9p, which does not compile in EL 9's tree.
-        if self.source.from_user and not self.shares:
-            kind = replace(kind, settings=f"{kind.settings}\n# CONFIG_9P_FS is not set")
-        return replace(kind, compiler=self.compiler, user_config=config, audit=self.audit)
+        kind = replace(kind, compiler=self.compiler, user_config=config, audit=self.audit)
+        if not self.source.from_user:
+            return kind
+        # A vendor does not maintain what it does not ship. 9p does not compile in EL 9's tree.
+        unwanted = [] if self.shares else ["9P_FS"]
+        if kconfig.options(kind.start()).get("CONFIG_BTRFS_FS", "n") == "n":
+            unwanted.append("BTRFS_FS")
+        settings = "".join(f"\n# CONFIG_{name} is not set" for name in unwanted)
+        return replace(kind, settings=kind.settings + settings)
 
     def build(self, step: Step, kind: Profile) -> Kernel:
         return build(self.source, step, self.profile(kind))

@@ -50,8 +50,12 @@ class Profile:
         # The user's config says what their production is like.
         names = (name for name in self.fragments if name != "production" or not self.user_config)
         text = "\n".join((data.CONFIGS / f"{name}.config").read_text() for name in names)
-        # The user's optimisation level stays: another would recompile every file.
-        text = re.sub(r"(?m)^CONFIG_CC_OPTIMIZE_FOR_.*", "", text) if self.user_config else text
+        if self.user_config:
+            # The user's optimisation level stays: another would recompile every file.
+            text = re.sub(r"(?m)^CONFIG_CC_OPTIMIZE_FOR_.*", "", text)
+            # So do the user's security modules, if one of them writes labels into records.
+            if re.search("selinux|apparmor", options(self.start()).get("CONFIG_LSM", "")):
+                text = re.sub(r"(?m)^CONFIG_LSM=.*", "", text)
         return f"{text}\n{self.settings}"
 
     def start(self) -> str:

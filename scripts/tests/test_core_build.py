@@ -1,6 +1,7 @@
 """Building, with a Makefile that stands in for kbuild."""
 
 import gzip
+import os
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from auditperf.core import cache, hostcheck
-from auditperf.kernel import build, kconfig
+from auditperf.kernel import build, headers, kconfig
 from auditperf.series import sources
 from tiny_kernel import (
     FILES,
@@ -170,3 +171,44 @@ def test_bench_and_verify_share_one_build_of_the_users_config(tree, tmp_path, ca
 def test_a_users_tree_gets_9p_only_where_a_guest_needs_it(from_user, shares, wanted):
     builder = build.Builder(sources.Source("5.10", "", "", from_user), shares=shares)
     assert kconfig.options(builder.profile(kconfig.BENCH).wanted())["CONFIG_9P_FS"] == wanted
+
+
+HEADER = b"#ifdef A\n#define OLD 0x1\n#endif\n#define TWO \\\n\t2\nint x = OLD;\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "names"),
+    [
+        (b"#endif\n", b"/* why */\n#define NEW\t0x80 /* what */\n#endif\n", {"NEW"}),
+        (b"OLD 0x1\n", b"OLD 0x2\n", {"OLD"}),
+        (b"#define OLD 0x1\n#endif\n", b"#endif\n#define OLD 0x1\n", None),
+        (b"#endif\n", b"#define int long\n#endif\n", None),
+        (b"#endif\n", b"int y;\n#endif\n", None),
+        (b"\t2\n", b"#define NEW 1\n\t2\n", None),
+    ],
+)
+def test_which_constants_a_header_has_changed(old, new, names):
+    assert headers.changed_constants(HEADER, HEADER.replace(old, new)) == names
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "remade"),
+    [
+        (b"#endif\n", b"#define NEW 2\n#endif\n", {"tests_new.c"}),
+        (b"OLD 0x1", b"OLD 0x2", {"fs.h"}),
+        (b"int x", b"long x", {"fs.h"}),
+    ],
+    ids=["a new constant", "one that the header uses", "code"],
+)
+def test_make_sees_as_changed_all_that_a_header_can_change(tmp_path, old, new, remade):
+    header = tmp_path / "include/linux/fs.h"
+    header.parent.mkdir(parents=True)
+    header.write_bytes(HEADER)
+    (tmp_path / "tests_new.c").write_text("#ifdef NEW\n#endif\n")
+    (tmp_path / "other.c").write_text("int NEWS;\n")
+    files = [header, *tmp_path.glob("*.c")]
+    for file in files:
+        os.utime(file, (1, 1))
+    headers.write(tmp_path, header, HEADER.replace(old, new))
+    assert header.read_bytes() == HEADER.replace(old, new)
+    assert {file.name for file in files if file.stat().st_mtime > 1} == remade

@@ -224,6 +224,11 @@ def test_bad_options_stop_before_any_build(capsys, options, cause):
     assert cause in capsys.readouterr().err
 
 
+def test_profile_refuses_a_call_that_its_kernel_cannot_make(capsys):
+    assert cli.main(["profile", "--profile", "smp", "--syscall", "stat-btrfs"]) == 1
+    assert "stat-btrfs needs --profile production" in capsys.readouterr().err
+
+
 def test_rules_that_turn_audit_off_are_refused_by_line(tmp_path, capsys):
     (tmp_path / "a.rules").write_text("-D\n-a task,never\n-w /etc\n")
     assert cli.main(["explain", str(tmp_path)]) == 1

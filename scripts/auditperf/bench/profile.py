@@ -202,6 +202,12 @@ def under(rules: Rules, job: Job, script: str) -> Job:
     return loader.equip(replace(job, script=whole), rules)
 
 
+def require_runs_on(kind: kconfig.Profile, names: Sequence[str]) -> None:
+    for name in names:
+        if not CALLS[name].runs_on(kind):
+            raise Error(f"--syscall {name} needs --profile production")
+
+
 def _file(call: CallKind, path: str | None) -> Path:
     name = "caps" if call.xattrs else "file"
     return Path(path or f"{_DIRECTORIES[call.place]}/audit_probe/{name}")
@@ -215,6 +221,8 @@ def prepared(chosen: Sequence[CallKind], path: str | None = None) -> Job:
         for file in files
         for name in [shlex.quote(str(file))]
     )
+    if path and any(call.loop == "denied" for call in chosen):
+        script += f"chmod 600 {shlex.quote(path)}\n"
     true = programs.compile_c("true", [plugin.C / "true.c"], ["-nostdlib", "-no-pie"])
     probe = selftest.linked(plugin.C / "probe.c", "calls.c")
     script += "mv /true /bin/true\n"

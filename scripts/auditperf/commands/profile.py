@@ -85,12 +85,11 @@ def run(request: Request) -> int:
     if request.path is not None and not request.path.startswith("/"):
         raise Error(f"--path must be absolute, and {request.path!r} is not")
     names = list(dict.fromkeys(request.syscall or ["getpid"]))
-    needing = [name for name in names if not CALLS[name].runs_on(kconfig.BENCH)]
-    if needing and request.profile == "bench":
-        raise Error(f"--syscall {needing[0]} needs --profile production")
+    small = all(CALLS[name].runs_on(kconfig.BENCH) for name in names)
+    kind = kconfig.PROFILES[request.profile or ("bench" if small else "production")]
+    profile.require_runs_on(kind, names)
     rules, caches = request.rules_or_count(request.loginuid), request.caches()
     step = catalog.step(request.base, request.step)
-    kind = kconfig.PROFILES[request.profile or ("production" if needing else "bench")]
     built = request.builder().build(step, kind)
     found, outcome = profile.measure(
         built, rules, names, caches, request.path, request.loginuid, sharing=True

@@ -12,7 +12,6 @@ from auditperf.bench.result import BASELINE, Result, Sample
 from auditperf.bench.suites import ONE, SEVERAL, Suite, rulesets, sample_figures
 from auditperf.core.decoding import only
 from auditperf.core.document import Table
-from auditperf.core.errors import Error
 from auditperf.kernel import kconfig
 from auditperf.kernel.guest import audit, qemu
 
@@ -42,9 +41,7 @@ def _figures(found: profile.Profile) -> Iterator[tuple[bool, str, int]]:
 
 
 def _check(choices: Choices, profile_name: str) -> None:
-    for name in choices.syscalls:
-        if not CALLS[name].runs_on(kconfig.PROFILES[profile_name]):
-            raise Error(f"--syscall {name} needs --profile production")
+    profile.require_runs_on(kconfig.PROFILES[profile_name], choices.syscalls)
 
 
 def measure(testbed: Testbed, choices: Choices, *, sharing: bool = True) -> Result:

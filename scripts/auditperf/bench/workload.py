@@ -43,9 +43,8 @@ AUDIT_LOG = "/var/log/audit/audit.log"
 # a second, which is 10^9 instructions. In these guests it can leave its pid file behind.
 _WITH_AUDITD = """\
 mkdir -p /var/log/audit; ln -sf /run /var/run; rm -f /var/log/audit/*; auditd -s nochange
-auditctl -b 8192 -a always,exit {rule} >/dev/null
-{script}auditctl -d always,exit {rule}
-sleep 1; while killall -q auditd; do sleep 1; done; rm -f /run/auditd.pid
+auditctl -b 8192 {add} >/dev/null
+{script}{delete}sleep 1; while killall -q auditd; do sleep 1; done; rm -f /run/auditd.pid
 """
 # The default auditd.conf wants 75 MB free and the group adm. A lookup reads past system accounts.
 _AS_SHIPPED = """\
@@ -109,8 +108,11 @@ def on_host(arguments: Sequence[str]) -> list[Sample]:
 
 
 def with_auditd(rule: str, script: str) -> str:
-    """`script`, with auditd running and one more exit rule."""
-    return _WITH_AUDITD.format(rule=rule, script=script)
+    """`script`, with auditd running and one more exit rule, if `rule` has its fields."""
+    add, delete = (
+        (f"-a always,exit {rule}", f"auditctl -d always,exit {rule}\n") if rule else ("", "")
+    )
+    return _WITH_AUDITD.format(add=add, script=script, delete=delete)
 
 
 def equip_auditd(job: Job) -> Job:

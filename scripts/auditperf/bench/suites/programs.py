@@ -51,22 +51,26 @@ def _job(script: str, chosen: Sequence[Program], *tools: Path) -> Job:
     tree["/build.mk"] = workload.DIRECTORY / "build.mk"
     needed = [*tools, *(program.path for program in chosen)]
     script = "".join(f"{program.prepare}\n" for program in chosen if program.prepare) + script
-    return Job(script, tree, needed, memory_mb=512, timeout=TIMEOUT)
+    # Naming the tree gets it mounted.
+    return Job(f": {places.TREE}\n{script}", tree, needed, memory_mb=512, timeout=TIMEOUT)
 
 
-def _counting(chosen: Sequence[Program], step: str) -> Job:
+def _counting(chosen: Sequence[Program], step: str, *, rule_file: bool) -> Job:
+    """Under a rule file every program runs beside auditd, since any of its rules may fire."""
     script = workload.SAVE_ENVIRONMENT
+    logged = [program for program in chosen if program.rule or rule_file]
     for program in chosen:
         count, log = f"meter {program.command}", "dmesg"
         counts = f"{count} >/dev/null\ndmesg -c >/dev/null\n"
         counts += f"{count} >>/out/{program.name}\n" * _RUNS
-        if program.rule and step != NO_CONTEXT:
-            counts, log = workload.with_auditd(program.rule, counts), f"cat {workload.AUDIT_LOG}"
+        if program in logged and step != NO_CONTEXT:
+            counts = workload.with_auditd(program.rule, counts)
+            log = f"""grep -F '/{program.path.name}"' {workload.AUDIT_LOG}"""
         script += (
             f"{counts}{log} | grep -cE 'type=(1300|SYSCALL)' >/out/{program.name}.records || true\n"
         )
     job = _job(script, chosen, workload.helper("meter"), workload.helper("audit_rate"))
-    return workload.equip_auditd(job) if any(program.rule for program in chosen) else job
+    return workload.equip_auditd(job) if logged else job
 
 
 def _traced(testbed: Testbed, chosen: Sequence[Program]) -> dict[str, str]:
@@ -102,7 +106,8 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
             yield replace(sample, runs=runs, program=program.name, recorded=recorded)
 
     def job(step: str) -> Job:
-        return workload.for_step(_counting(chosen, step), choices, step)
+        counting = _counting(chosen, step, rule_file=choices.rules is not None)
+        return workload.for_step(counting, choices, step)
 
     result = workload.collect("programs", testbed, choices, ICOUNT, job, read)
     calls, case = single_calls(testbed, choices), workload.case(choices)
@@ -115,6 +120,10 @@ def measure(testbed: Testbed, choices: Choices) -> Result:
         f"{p.name}: {p.command}" + (f", with auditd and a rule {p.rule}" if p.rule else "")
         for p in chosen
     ]
+    if choices.rules:
+        notes.append("auditd runs beside every program, and its work is counted.")
+    if places.has_disks(testbed.profile):
+        notes.append(f"{places.TREE} and auditd's log are on XFS.")
     return replace(result, notes=notes + result.notes, strace=_traced(testbed, chosen), prices=each)
 
 

@@ -16,7 +16,8 @@ TMPFS, FUSE, XFS, BTRFS, OVERLAY = "/inmemfs", "/viafuse", "/xfsdisk", "/btrdisk
 LAYERED = "/layered"
 """An overlay on tmpfs, with its layers beside it."""
 TREE = "/tree"
-_USUAL = (OUTSIDE, WATCHED, GUARDED, TREE)
+"""The files of whole programs. They and auditd's log are on XFS, as on most audited hosts."""
+_USUAL = (OUTSIDE, WATCHED, GUARDED)
 _LABELS = "genfscon fuse / system_u:object_r:file_t:s0\n"
 _XATTR_LABELS = "".join(
     f"fs_use_xattr {name} system_u:object_r:file_t:s0;\n"
@@ -47,6 +48,9 @@ _ON_DEMAND = {
     # A container's files are mostly those of its image.
     OVERLAY: f"mkdir -p {XFS}/lower/audit_probe; : >{XFS}/lower/audit_probe/file\n"
     f"overlay {XFS} {OVERLAY}\n",
+    TREE: f"for place in {TREE} /var/log/audit; do\n"
+    f"\tmkdir -p $place && cp -a $place {XFS} && mount --bind {XFS}/${{place##*/}} $place || exit\n"
+    "done\n",
     LAYERED: f"mkdir {LAYERED} && mount -t tmpfs tmpfs {LAYERED} || exit\n"
     f"overlay {LAYERED} {LAYERED}/merged\n",
 }
@@ -67,7 +71,7 @@ _SMALL_XFS = {"TEST_DIR": "1", "TEST_DEV": "1", "QA_CHECK_FS": "1"}
 _NEW_IN_XFS = ("-m bigtime", "-m inobtcount", "-i nrext64", "-i exchange", "-n parent")
 
 
-def image(kind: str) -> Path:
+def image(kind: str, megabytes: int = 16) -> Path:
     """An empty file system of one of the DISKS."""
 
     def fill(directory: Path) -> None:
@@ -76,13 +80,13 @@ def image(kind: str) -> Path:
         search = {str(library.parent) for library in programs.libraries(mkfs).values()}
         env = _SMALL_XFS | {"LD_LIBRARY_PATH": os.pathsep.join(sorted(search))}
         with (directory / "image").open("wb") as file:
-            file.truncate(16 << 20)
+            file.truncate(megabytes << 20)
         if kind == "xfs":
             defaults = proc.output([mkfs, "-N", directory / "image"], env=env)
             options = " ".join(f"{new}=0" for new in _NEW_IN_XFS if f"{new[3:]}=1" in defaults)
         proc.output([mkfs, "-q", *options.split(), directory / "image"], env=env)
 
-    return cache.entry("programs", kind, fill) / "image"
+    return cache.entry("programs", f"{kind}-{megabytes}", fill) / "image"
 
 
 def has_disks(profile: Profile) -> bool:
@@ -95,9 +99,11 @@ def staged(kernel: Kernel, job: Job) -> Job:
     script = f"ip link set lo up\nmkdir -p {' '.join(_USUAL)}\n"
     if not has_disks(kernel.profile):
         return replace(job, script=script + job.script)
-    named = job.script + XFS * (OVERLAY in job.script)
+    named = job.script + XFS * (OVERLAY in job.script or TREE in job.script)
     mounts = _DISKS + "".join(shell for place, shell in _ON_DEMAND.items() if place in named)
     files = {f"/{kind}.image": image(kind) for kind in DISKS if f"attach {kind} " in mounts}
+    if TREE in named:
+        files["/xfs.image"] = image("xfs", 64)
     if "selinux" in kernel.profile.fragments:
         files["/policy"] = selftest.selinux_policy(_XATTR_LABELS + _LABELS)
         script += selftest.LOAD_POLICY

@@ -144,7 +144,7 @@ def test_a_summary_of_verify_keeps_its_keys_and_has_a_report(tmp_path, monkeypat
     assert cli.main(["report", str(path)]) == 0
     parts = [{"part": "races", "passed": True, "events": 1200}, {"part": "stress", "passed": False}]
     wanted = {"format": 1, "passed": False, "guest": "QEMU, emulated", "results": parts}
-    assert json.loads(path.read_bytes()) == wanted
+    assert json.loads(path.read_bytes()) == wanted | {"long": False}
     page = (tmp_path / "evidence.md.md").read_text("utf-8")
     assert "Verification FAILED" in page
     assert "| races |  | ok | events 1,200 |\n| stress |  | FAILED |  |" in page

@@ -144,7 +144,7 @@ def tree(tmp_path, monkeypatch):
         (tmp_path / name).write_text(f"Subject: {name}\n\n---\n--- a/{name}\n+++ b/{name}\n{hunk}")
     (tmp_path / "series").write_text("a\nb\n")
 
-    def fake(source, step, profile):
+    def fake(source, step, profile, *_):
         (tmp_path / step.name.rpartition("/")[2]).mkdir()
         built = build.Kernel(source, step, profile, tmp_path / step.name.rpartition("/")[2])
         built.image.write_text(step.name if profile == "differs" else "the same")
@@ -169,7 +169,8 @@ def test_so_is_one_whose_last_patch_rewrites_the_first(tree, tmp_path):
     hunk = "@@ -1,3 +1,3 @@\n first line\n-new line\n+newer line\n last line\n"
     (tmp_path / "b").write_text(f"Subject: b\n\n---\n--- a/a\n+++ b/a\n{hunk}")
     (tree[0].path / "a").write_text("first line\nnewer line\nlast line\n")
-    assert builds.already_there(*tree) == [1, 2]
+    with pytest.raises(Error, match="already has"):
+        builds.pair(*tree, "differs")
 
 
 @pytest.mark.parametrize("names", ["", "a"])

@@ -158,5 +158,5 @@ def run(request: Request) -> int:
             break
     passed = all(result["passed"] for result in results)
     if request.out:
-        store.write(Summary(passed, "QEMU, emulated", results), request.out)
+        store.write(Summary(passed, "QEMU, emulated", results, request.long), request.out)
     return 0 if passed else 1

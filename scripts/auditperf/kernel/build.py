@@ -6,7 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache as memoize
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,9 @@ from auditperf.core import cache, hostcheck, proc, ui
 from auditperf.core.errors import Error
 from auditperf.kernel import headers, kconfig
 from auditperf.kernel.kconfig import Profile
-from auditperf.series import additions, catalog, plan
+from auditperf.series import additions, catalog, plan, vendoring
 from auditperf.series.catalog import Step
+from auditperf.series.plan import PatchPlan
 from auditperf.series.sources import Source
 
 # The same inputs give the same image, and the image names no person or machine.
@@ -30,6 +31,7 @@ REPRODUCIBLE = {
 }
 JOBS = len(os.sched_getaffinity(0))
 _C17 = 201710
+_LABELLING_MODULES = {"selinux": "SELinux", "apparmor": "AppArmor", "smack": "Smack"}
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class Kernel:
     step: Step
     profile: Profile
     path: Path
-    left_out: tuple[str, ...] = ()
-    """The subjects of the step's patches that are left as stock on this source."""
+    placement: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """How the step lies on this source, as `vendoring.describe` says."""
 
     @property
     def id(self) -> str:
@@ -62,6 +64,16 @@ class Kernel:
     def label(self) -> str:
         return f"{self.source.base} {self.step.name} ({self.profile.name})"
 
+    @property
+    def security_module(self) -> str:
+        """The one that writes labels into records: the first in the config's order."""
+        config = kconfig.options((self.path / "config").read_text())
+        order = config.get("CONFIG_LSM") or config.get("CONFIG_DEFAULT_SECURITY", "")
+        for name in order.strip('"').split(","):
+            if name in _LABELLING_MODULES and config.get(f"CONFIG_SECURITY_{name.upper()}") == "y":
+                return _LABELLING_MODULES[name]
+        return "none"
+
     def describe(self) -> dict[str, str]:
         """What a stored result records about this kernel."""
         return {
@@ -75,7 +87,9 @@ class Kernel:
             "profile": self.profile.name,
             "config_sha256": cache.sha256(self.path / "config"),
             "compiler": compiler_version(self.profile.compiler),
-            **({"left_out": "; ".join(self.left_out)} if self.left_out else {}),
+            "config": "the user's" if self.profile.user_config else "ours",
+            "lsm": self.security_module,
+            **self.placement,
         }
 
 
@@ -113,10 +127,12 @@ def compiler_version(compiler: str) -> str:
     return proc.output([compiler, "--version"]).splitlines()[0]
 
 
-def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
+def overlay(
+    source: Source, step: Step, planned: PatchPlan | None = None
+) -> dict[str, bytes | None]:
     """Every file in which the tree of `step` differs from the pristine one."""
     # The user's tree may differ near a hunk, or have a patch already.
-    patched = plan.patched_files(source.path, step.patches)
+    patched = plan.fitted(planned or plan.of_patches(source.path, step.patches), step.patches)
     return patched | additions.module_files(
         lambda n: patched.get(n) or (source.path / n).read_bytes()
     )
@@ -124,7 +140,11 @@ def overlay(source: Source, step: Step) -> dict[str, bytes | None]:
 
 @contextmanager
 def workspace(
-    source: Source, step: Step, profile: Profile, more: Mapping[str, bytes] | None = None
+    source: Source,
+    step: Step,
+    profile: Profile,
+    more: Mapping[str, bytes] | None = None,
+    planned: PatchPlan | None = None,
 ) -> Iterator[Workspace]:
     """Hold the build directory of `profile`, with the tree at `step` and any `more` files."""
     cache.check_for_kbuild()
@@ -132,7 +152,7 @@ def workspace(
     name = f"{source.id}-{profile.directory}"
     label = f"{source.base} {step.name} ({profile.name})"
     space = Workspace(cache.area("build") / name, profile, label)
-    files = {**overlay(source, step), **(more or {})}
+    files = {**overlay(source, step, planned), **(more or {})}
     with cache.lock(space.path):
         space.obj.mkdir(parents=True, exist_ok=True)
         if not space.src.is_dir():
@@ -208,23 +228,37 @@ def _configure(space: Workspace, files: Mapping[str, bytes | None]) -> None:
     cache.write(stamp, made_from)
 
 
-def changed_files(source: Source, step: Step) -> list[str]:
-    """What sets the tree of `step` apart, for a cache key."""
-    files = overlay(source, step)
+def _fingerprints(files: Mapping[str, bytes | None]) -> list[str]:
     return [f"{name}\0{cache.digest(files[name] or b'')}" for name in sorted(files)]
 
 
-def build(source: Source, step: Step, profile: Profile) -> Kernel:
+def changed_files(source: Source, step: Step) -> list[str]:
+    """What sets the tree of `step` apart, for a cache key."""
+    return _fingerprints(overlay(source, step))
+
+
+def build(
+    source: Source,
+    step: Step,
+    profile: Profile,
+    more: Mapping[str, bytes] | None = None,
+    planned: PatchPlan | None = None,
+) -> Kernel:
+    """`more` are files that are no part of the step. `planned` is its plan, if that is known."""
+    planned = planned or plan.of_patches(source.path, step.patches)
     key = cache.digest(
         source.id,
         profile.arch,
         kconfig.merge(profile.start(), profile.wanted()),
         compiler_version(profile.compiler),
-        *changed_files(source, step),
+        *_fingerprints({**overlay(source, step, planned), **(more or {})}),
     )
 
     def fill(kept: Path) -> None:
-        with workspace(source, step, profile) as space, ui.progress(f"building {space.label}"):
+        with (
+            workspace(source, step, profile, more, planned) as space,
+            ui.progress(f"building {space.label}"),
+        ):
             config = kconfig.options((space.obj / ".config").read_text())
             targets, products = [Path(profile.image).name], ["vmlinux", "System.map"]
             if config.get("CONFIG_AUDIT_BENCHMARK") == "m":
@@ -237,8 +271,8 @@ def build(source: Source, step: Step, profile: Profile) -> Kernel:
             for name in products:
                 shutil.copy(space.obj / name, kept)
 
-    left_out = tuple(each.subject for each in plan.of_patches(source.path, step.patches).left)
-    return Kernel(source, step, profile, cache.entry("kernels", key, fill), left_out)
+    placement = vendoring.describe(source.path, step, planned, foreign=source.from_user)
+    return Kernel(source, step, profile, cache.entry("kernels", key, fill), placement)
 
 
 @dataclass(frozen=True)

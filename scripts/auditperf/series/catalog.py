@@ -2,20 +2,28 @@
 
 import email
 import email.policy
+import json
 import os
 import re
+import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache as memoize
 from pathlib import Path
 
-from auditperf.core import data
+from auditperf.core import cache, data
 from auditperf.core.errors import Error
 from auditperf.series import code, sources
 
 COVER = "0000-cover-letter.patch"
 DIGEST_KEY = "patches"
 """Holds the digest of its step, in what a result records about a kernel."""
+INPUTS_KEY = "placed_from"
+"""Holds `placing_inputs()`, if the patches were placed on a tree that they are not made against."""
+EXPORTED_KEY = "exported"
+"""Holds the step that `export --vendor` joined, if the result is of the patch that it wrote."""
+EDITED = "edited"
+"""In place of the inputs, for such a patch whose diff is no longer the one that was written."""
 PLACEHOLDER = re.compile(r"\*\*\* (?:SUBJECT|BLURB) HERE \*\*\*")
 _SHORTLOG_AUTHOR = re.compile(r"^\S.* \((\d+)\):\n  ", re.M)
 _PATCH_COUNT = re.compile(r"^Subject: \[[^]]*/(\d+)\]", re.M)
@@ -186,15 +194,47 @@ def step(base: str, name: str, *, optional: bool = True) -> Step:
     return whole.steps[parsed.count - 1]
 
 
+def placing_inputs(name: str) -> str:
+    """The digest of all the data that decides what the step `name` makes of a foreign tree.
+
+    That is the series in the form of each base, since any may lend a hunk, and the tables that
+    rename, leave out or refuse its patches. Their comments play no part.
+    """
+    series = StepName.parse(name).series
+    forms = {base: load(base, series) for base in sources.all_bases() if series in names(base)}
+    patches = [patch for form in forms.values() for patch in form.patches]
+
+    def table(file: str) -> dict[str, object]:
+        path = data.PATCHES / file
+        return tomllib.loads(path.read_text("utf-8")) if path.exists() else {}
+
+    pieces = table("pieces.toml")
+    inputs = {
+        "forms": {base: form.steps[-1].digest for base, form in forms.items()},
+        "pieces": [pieces.get(patch.subject) for patch in patches],
+        "renames": table("renames.toml"),
+        "sites": {n: table(f"{n}.sites.toml") for n in {p.path.parent.name for p in patches}},
+    }
+    return cache.digest(json.dumps(inputs, sort_keys=True))
+
+
 def _staleness(kernel: Mapping[str, str]) -> str | None:
     base = kernel.get("base", "")
-    name = StepName.parse(kernel.get("step", ""))
+    name = StepName.parse(kernel.get(EXPORTED_KEY) or kernel.get("step", ""))
     if not kernel.get(DIGEST_KEY):
         return "The result has no digest of the patches of {}, so it cannot be shown current."
+    if kernel.get(INPUTS_KEY) == EDITED:
+        return "The diff of {} was edited after its export, so it cannot be shown current."
     if base not in sources.all_bases() or name.series not in names(base) or not name.count:
         return "auditperf does not ship {}, so it cannot show that those figures are current."
+    if EXPORTED_KEY in kernel:
+        if kernel.get(INPUTS_KEY) != placing_inputs(str(name)):
+            return "The result is stale: {} was exported from other patches. Export it again."
+        return None
     if kernel[DIGEST_KEY] != Step(str(name), load(base, name.series).patches[: name.count]).digest:
         return "The result is stale: the patches of {} now change other code. Measure again."
+    if INPUTS_KEY in kernel and kernel[INPUTS_KEY] != placing_inputs(str(name)):
+        return "The result is stale: {} may now be placed otherwise on its tree. Measure again."
     return None
 
 

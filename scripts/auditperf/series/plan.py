@@ -301,7 +301,8 @@ def best(
     return _best(tree, name, offers, fuzz, unwanted or {})
 
 
-def _fitted(planned: PatchPlan, patches: Sequence[Patch]) -> dict[str, bytes | None]:
+def fitted(planned: PatchPlan, patches: Sequence[Patch]) -> dict[str, bytes | None]:
+    """The files of a plan for `patches`. It refuses a conflict, and says what to review."""
     if planned.having(Status.CONFLICTS):
         directories = dict.fromkeys(str(patch.path.parent) for patch in patches)
         raise Error(f"{' with '.join(directories)} does not fit the tree:\n{planned.account()}")
@@ -316,12 +317,12 @@ def _fitted(planned: PatchPlan, patches: Sequence[Patch]) -> dict[str, bytes | N
 
 def exact_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]:
     """What `patches` make of the files they touch, if each hunk is there line for line."""
-    return _fitted(PatchPlan("", "", _verbatim(tree, patches)), patches)
+    return fitted(PatchPlan("", "", _verbatim(tree, patches)), patches)
 
 
 def patched_files(tree: Path, patches: Sequence[Patch]) -> dict[str, bytes | None]:
     """What `apply` would make of the files that `patches` touch. None is a deleted file."""
-    return _fitted(of_patches(tree, patches), patches)
+    return fitted(of_patches(tree, patches), patches)
 
 
 def of_patches(tree: Path, patches: Sequence[Patch]) -> PatchPlan:

@@ -28,6 +28,8 @@ _CHECKED = (
     *("Makefile", "kernel/Makefile", "kernel/audit*", "include/linux/audit*", "lib/Kconfig*"),
     *("src/auditd*", "audisp/*"),
 )
+_UBUNTU_RELEASES = {"focal": "20.04", "jammy": "22.04", "noble": "24.04"}
+_UEK_RULE_WALK = re.compile(r'^#pragma GCC optimize *\("unswitch-loops"', re.M)
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,21 @@ def version(tree: Path) -> str:
 
 
 def title(tree: Path) -> str:
-    return f"{'audit' if is_audit_tree(tree) else 'Linux'} {version(tree)}"
+    """What people call this tree, such as EL 9.6, Ubuntu 24.04 or Linux 6.6.150."""
+    if is_audit_tree(tree):
+        return f"audit {version(tree)}"
+
+    def text(name: str) -> str:
+        return (tree / name).read_text(errors="replace") if (tree / name).is_file() else ""
+
+    name = f"Linux {version(tree)}"
+    if el := re.findall(r"^RHEL_(?:MAJOR|MINOR) *= *(\d+)", text("Makefile.rhelver"), re.M):
+        name = f"EL {'.'.join(el)}"
+    elif ubuntu := re.match(r"\S+ \(\S+\) (\w+)", text("debian.master/changelog")):
+        name = f"Ubuntu {_UBUNTU_RELEASES.get(ubuntu[1], ubuntu[1])}"
+    if _UEK_RULE_WALK.search(text("kernel/auditsc.c")):
+        name += " with UEK's rule walk"
+    return name
 
 
 def require_kind(base: str, tree: Path) -> None:

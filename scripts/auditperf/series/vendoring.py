@@ -5,6 +5,7 @@ includes. That is safe, since no module can see either. A patch that changes a s
 modules can see is left out instead: one that was built for the stock kernel would be wrong.
 """
 
+import re
 import tempfile
 import textwrap
 from collections.abc import Iterator
@@ -14,13 +15,18 @@ from pathlib import Path
 from auditperf.core import cache
 from auditperf.core.errors import Error
 from auditperf.series import catalog, code, exporting, fitting, git, plan, sources, writing
-from auditperf.series.catalog import Cover
+from auditperf.series.catalog import Cover, Step
 from auditperf.series.code import Code
 from auditperf.series.fitting import Files
 from auditperf.series.git import Repository
 from auditperf.series.plan import PatchPlan, Status
 
 _SUBJECT = "audit: auditperf's series"
+_MADE_FROM = re.compile(
+    r"^Made from (?P<step>\S+) for \S+, whose patches have the digest \w+\.\s+"
+    r"Placed from: (?P<inputs>\w+)\s+Diff: (?P<diff>\w+)",
+    re.M,
+)
 
 
 def _structures(source: Code) -> dict[str, range]:
@@ -103,10 +109,10 @@ def require_replaceable(path: Path) -> None:
         raise Error(f"{path} exists, and auditperf did not write it; remove it or name another")
 
 
-def _message(tree: Path, planned: PatchPlan) -> Iterator[str]:
+def _message(tree: Path, planned: PatchPlan, diff: str) -> Iterator[str]:
     yield f"{_SUBJECT} {Path(planned.name).name}"
     yield textwrap.fill(
-        f"These patches are joined for Linux {sources.tree_version(tree)}. New includes, and new"
+        f"These patches are joined for {sources.title(tree)}. New includes, and new"
         " members of structures that no module can see, are hidden from genksyms.",
         Cover.WIDTH,
     )
@@ -115,7 +121,42 @@ def _message(tree: Path, planned: PatchPlan) -> Iterator[str]:
         yield "Left out:"
         yield "\n".join(f"  {each.subject}\n    {each.details[0]}" for each in planned.left)
     if catalog.StepName.parse(planned.name).series in catalog.names(planned.base):
+        step = catalog.step(planned.base, planned.name)
+        yield (
+            f"Made from {step.name} for {planned.base}, whose patches have the digest"
+            f" {step.digest}.\nPlaced from: {catalog.placing_inputs(step.name)}\nDiff: {diff}"
+        )
         yield exporting.ASSISTED_BY
+
+
+def _origin(step: Step) -> dict[str, str]:
+    """What the message says, if `step` is a patch that `write` made of a shipped series."""
+    if len(step.patches) != 1 or not (made := _MADE_FROM.search(body := step.patches[0].body)):
+        return {}
+    left = re.findall(r"^  (\S.*?)\r?$", body.partition("\nLeft out:")[2], re.M)
+    return {
+        catalog.EXPORTED_KEY: made["step"],
+        catalog.INPUTS_KEY: made["inputs"] if made["diff"] == step.digest else catalog.EDITED,
+        **({"left_out": "; ".join(left)} if left else {}),
+    }
+
+
+def describe(tree: Path, step: Step, planned: PatchPlan, *, foreign: bool) -> dict[str, str]:
+    """What a result records of how `step` lies on `tree`. It has no line of the tree's code.
+
+    A tree is `foreign` unless it is the base that the patches are made against.
+    """
+    sides = (
+        part
+        for name, content in sorted(planned.files.items())
+        for part in (name, plan.read(tree, name) or b"", content or b"")
+    )
+    found = {"tree": sources.title(tree), "placed": cache.digest(*sides)}
+    if foreign and step.patches and step.patches[0].base:
+        found[catalog.INPUTS_KEY] = catalog.placing_inputs(step.name)
+    if planned.left:
+        found["left_out"] = "; ".join(each.subject for each in planned.left)
+    return found | _origin(step)
 
 
 def write(tree: Path, planned: PatchPlan, files: Files, path: Path) -> None:
@@ -125,6 +166,9 @@ def write(tree: Path, planned: PatchPlan, files: Files, path: Path) -> None:
         Path(scratch, "tree").mkdir(exist_ok=True)
         repository = Repository.create(Path(scratch, "tree"), "base")
         writing.write(repository.path, files)
-        repository.commit("\n\n".join(_message(tree, planned)))
+        # The digest of the diff is known only once git has written it.
+        unknown = "?" * cache.DIGEST_LENGTH
+        repository.commit("\n\n".join(_message(tree, planned, unknown)))
         _, patch = repository.format(Path(scratch, "out"))
-        cache.write(path, patch.read_bytes())
+        text, known = code.decode(patch.read_bytes()), code.digest_of_patches([patch])
+        cache.write(path, code.encode(text.replace(f"Diff: {unknown}", f"Diff: {known}", 1)))

@@ -54,6 +54,7 @@ class Summary:
     passed: bool
     guest: str
     results: list[dict[str, Any]]
+    long: bool = False
 
     @property
     def kernels(self) -> list[dict[str, str]]:

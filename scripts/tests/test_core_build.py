@@ -205,7 +205,7 @@ def test_make_sees_as_changed_all_that_a_header_can_change(tmp_path, old, new, r
     header.parent.mkdir(parents=True)
     header.write_bytes(HEADER)
     (tmp_path / "tests_new.c").write_text("#ifdef NEW\n#endif\n")
-    (tmp_path / "other.c").write_text("int NEWS;\n")
+    (tmp_path / "other.c").write_text("int NEWS;\n#define OTHER 1 /* see NEW */\n")
     files = [header, *tmp_path.glob("*.c")]
     for file in files:
         os.utime(file, (1, 1))

@@ -34,8 +34,8 @@ def changed_constants(old: bytes, new: bytes) -> set[str] | None:
 
 
 def _users(tree: Path, names: set[str]) -> list[Path]:
-    """The files that have one of `names` anywhere but in a line that defines it."""
-    pattern = rf"(?<!^#define )\b(?:{'|'.join(sorted(names))})\b"
+    """The files that have one of `names` anywhere but in the line of a constant."""
+    pattern = rf"^(?!{_CONSTANT.pattern.decode()}$).*\b(?:{'|'.join(sorted(names))})\b"
     # grep's status is 1 if it finds nothing.
     search = 'grep -rlZP -e "$1" . || [ $? = 1 ]'
     listing = proc.output(["sh", "-c", search, "sh", pattern], cwd=tree, env={"LC_ALL": "C"})

@@ -35,11 +35,16 @@ def changed_constants(old: bytes, new: bytes) -> set[str] | None:
 
 def _users(tree: Path, names: set[str]) -> list[Path]:
     """The files that have one of `names` anywhere but in the line of a constant."""
-    pattern = rf"^(?!{_CONSTANT.pattern.decode()}$).*\b(?:{'|'.join(sorted(names))})\b"
     # grep's status is 1 if it finds nothing.
-    search = 'grep -rlZP -e "$1" . || [ $? = 1 ]'
-    listing = proc.output(["sh", "-c", search, "sh", pattern], cwd=tree, env={"LC_ALL": "C"})
-    return [tree / name for name in listing.split("\0") if name]
+    search = ["sh", "-c", 'grep -rlZwF -e "$1" . || [ $? = 1 ]', "sh", "\n".join(names)]
+    listing = proc.output(search, cwd=tree, env={"LC_ALL": "C"})
+    word = re.compile(rf"\b(?:{'|'.join(names)})\b".encode())
+
+    def uses(file: Path) -> bool:
+        lines = file.read_bytes().splitlines()
+        return any(word.search(line) and not _CONSTANT.fullmatch(line) for line in lines)
+
+    return [tree / name for name in listing.split("\0") if name and uses(tree / name)]
 
 
 def write(tree: Path, path: Path, content: bytes) -> None:

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from auditperf.core import cache, debian
+from auditperf.core.arch import X86_64
 
 # The package, and the suites that carry it and its libraries.
 VERSIONS = {
@@ -23,7 +24,7 @@ def program(version, directory):
     root = cache.entry(
         "bundles", f"perf-{version}", partial(debian.bundle, *VERSIONS[version], "usr/bin/perf*")
     )
-    words = [root / debian.LOADER, "--library-path", root, next(root.glob("perf*"))]
+    words = [root / X86_64.loader, "--library-path", root, next(root.glob("perf*"))]
     script = directory / f"perf-{version}"
     script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
     script.chmod(0o755)

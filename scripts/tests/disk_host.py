@@ -5,6 +5,7 @@ import shutil
 import struct
 
 from auditperf.core import cache, proc
+from auditperf.core.arch import X86_64
 from auditperf.kernel.guest import programs, qemu
 
 SECTOR, PARTITION_START, PARTITION_SECTORS = 512, 2048, 600_000
@@ -116,7 +117,7 @@ def make_disk(disk, root):
 def power_on(disk, timeout):
     """Run the machine, through all its reboots, until it powers itself off."""
     command = [
-        *(qemu.program(), "-nodefaults", "-accel", "tcg", "-cpu", qemu.CPU),
+        *(qemu.program(), "-nodefaults", "-accel", "tcg", "-cpu", X86_64.cpu),
         *("-m", "384", "-display", "none"),
         *("-serial", "stdio", "-drive", f"file={disk},format=raw,if=none,id=disk,cache=unsafe"),
         *("-device", "nvme,drive=disk,serial=1,bootindex=0"),

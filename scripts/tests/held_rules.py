@@ -1,8 +1,8 @@
 """Layouts for tests that need no guest: a stand-in for auditctl, for a few syscalls."""
 
+from auditperf.core.arch import X86_64
 from auditperf.rulefile import names, reader
 from auditperf.rulefile.in_kernel import (
-    ARCHES,
     CLASSES,
     NUMBERS,
     PERMS,
@@ -26,7 +26,7 @@ def _value(name, text):
     if name == "perm":
         return sum(PERMS[letter] for letter in text)
     if name == "arch":
-        return ARCHES.get(text, 0)
+        return X86_64.audit_arches.get(text, 0)
     return int(text) % 2**32 if text.lstrip("-").isdecimal() else text
 
 

@@ -24,6 +24,7 @@ from auditperf.bench.result import (
 from auditperf.bench.suites import steps as steps_suite
 from auditperf.commands.options import GuestRequest
 from auditperf.core import cache
+from auditperf.core.arch import X86_64
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
 from auditperf.kernel import kconfig
@@ -276,9 +277,11 @@ def unbuilt(series, **options):
 
     def build(step, _):
         name = step.name
-        return SimpleNamespace(id=name, label=name, describe=dict, profile=kconfig.BENCH)
+        return SimpleNamespace(
+            id=name, label=name, describe=dict, profile=kconfig.BENCH, arch=X86_64
+        )
 
-    builder = SimpleNamespace(source=SimpleNamespace(base="5.10"), build=build)
+    builder = SimpleNamespace(source=SimpleNamespace(base="5.10"), build=build, arch=X86_64)
     return engine.Testbed(builder, engine.choose_lineup("5.10", series), **options)
 
 

@@ -100,9 +100,9 @@ def test_a_compressed_config_is_the_same_config(tmp_path):
     ("content", "cause"),
     [
         (gzip.compress(b"CONFIG_AUDIT=y\n")[:-9], "is a damaged gzip file"),
-        (b"# Linux/arm64 6.12.0 Kernel Configuration\nCONFIG_AUDIT=y\n", "for arm64, not x86-64"),
+        (b"# Linux/s390 6.12.0 Kernel Configuration\nCONFIG_AUDIT=y\n", "for s390, not x86-64 or"),
     ],
-    ids=["gzip", "arm64"],
+    ids=["gzip", "s390"],
 )
 def test_a_config_that_cannot_be_used(tree, tmp_path, capsys, monkeypatch, content, cause):
     monkeypatch.setattr(hostcheck, "require", lambda *_: None)

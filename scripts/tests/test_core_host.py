@@ -12,6 +12,7 @@ import pytest
 
 from auditperf.bench import plugin
 from auditperf.core import cache, hostcheck, proc
+from auditperf.core.arch import X86_64
 from auditperf.core.errors import Error
 from auditperf.kernel import build, kconfig
 from auditperf.kernel.guest import programs, qemu
@@ -157,7 +158,7 @@ def test_the_plugin_speaks_the_interface_of_qemu_11(install, tmp_path):
 
 def test_only_parallel_emulated_cpus_go_without_their_timers():
     def has_timer(mode, cpus):
-        words = Qemu(mode).command(SimpleNamespace(image="image"), Job("", cpus=cpus))
+        words = Qemu(mode).command(SimpleNamespace(image="image", arch=X86_64), Job("", cpus=cpus))
         return "nolapic_timer" not in words[words.index("-append") + 1]
 
     assert [has_timer("tcg", 2), has_timer("tcg", 1), has_timer("kvm", 2)] == [False, True, True]

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from auditperf import cli
+from auditperf.core.arch import X86_64
 from auditperf.core.errors import Error
 from auditperf.kernel import build, kconfig
 from auditperf.kernel.guest.job import Outcome
@@ -117,7 +118,10 @@ def test_a_damaged_boot_is_made_again(damage, tmp_path, monkeypatch):
     monkeypatch.setattr("auditperf.kernel.guest.machine.guest_files", lambda *_: {})
     monkeypatch.setattr(cases, "MACHINE", Guest())
     monkeypatch.setattr(cases, "batch_job", lambda kernel, batch: None)
-    arguments = SimpleNamespace(id="kernel", profile=kconfig.VERIFY), [Case("one", ())] * 2
+    arguments = (
+        SimpleNamespace(id="kernel", profile=kconfig.VERIFY, arch=X86_64),
+        [Case("one", ())] * 2,
+    )
     transcript = cases.run(*arguments, keep=True).path / "out/transcript"
     transcript.unlink()
     if damage is not None:
@@ -147,7 +151,7 @@ def tree(tmp_path, monkeypatch):
     def fake(source, step, profile, *_):
         (tmp_path / step.name.rpartition("/")[2]).mkdir()
         built = build.Kernel(source, step, profile, tmp_path / step.name.rpartition("/")[2])
-        built.image.write_text(step.name if profile == "differs" else "the same")
+        built.image.write_text(step.name if profile == kconfig.VERIFY else "the same")
         return built
 
     monkeypatch.setattr(build, "build", fake)
@@ -162,7 +166,7 @@ def apply(source, names):
 def test_a_tree_that_has_the_series_is_refused(tree):
     apply(tree[0], "ab")
     with pytest.raises(Error, match=r"already has .* compare a kernel with itself"):
-        builds.pair(*tree, "differs")
+        builds.pair(*tree, kconfig.VERIFY)
 
 
 def test_so_is_one_whose_last_patch_rewrites_the_first(tree, tmp_path):
@@ -170,21 +174,21 @@ def test_so_is_one_whose_last_patch_rewrites_the_first(tree, tmp_path):
     (tmp_path / "b").write_text(f"Subject: b\n\n---\n--- a/a\n+++ b/a\n{hunk}")
     (tree[0].path / "a").write_text("first line\nnewer line\nlast line\n")
     with pytest.raises(Error, match="already has"):
-        builds.pair(*tree, "differs")
+        builds.pair(*tree, kconfig.VERIFY)
 
 
 @pytest.mark.parametrize("names", ["", "a"])
 def test_a_tree_that_has_part_of_the_series_is_named(tree, names, capsys):
     apply(tree[0], names)
-    assert builds.pair(*tree, "differs").patched.step == tree[1]
+    assert builds.pair(*tree, kconfig.VERIFY).patched.step == tree[1]
     assert ("already has patch 1 of" in capsys.readouterr().err) == bool(names)
 
 
 def test_identical_kernels_are_refused(tree):
     with pytest.raises(Error, match="changes nothing that is compiled"):
-        builds.pair(*tree, "same")
+        builds.pair(*tree, kconfig.BENCH)
     with pytest.raises(Error, match="baseline has no patch"):
-        builds.pair(tree[0], catalog.BASELINE, "differs")
+        builds.pair(tree[0], catalog.BASELINE, kconfig.VERIFY)
 
 
 @pytest.mark.parametrize(

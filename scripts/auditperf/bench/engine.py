@@ -235,7 +235,7 @@ class Testbed:
         self, what: str, method: Method, jobs: Sequence[KernelJob]
     ) -> Iterator[tuple[int, int, Outcome]]:
         """Each boot's round, its place in `jobs`, and its outcome."""
-        if emulator := method.machine.version():
+        if emulator := method.machine.version(self.builder.arch):
             self.host["qemu"] = emulator
         if any(kernel_job.job.audit_tools for kernel_job in jobs):
             self.host["audit"] = audit.version(self.builder.audit)

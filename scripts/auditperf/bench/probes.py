@@ -16,6 +16,7 @@ from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest import loader, places, selftest
 from auditperf.kernel.guest.job import Job, Outcome
 from auditperf.kernel.guest.machine import Machine
+from auditperf.kernel.guest.programs import Program
 from auditperf.rulefile import Line, RuleSet
 from auditperf.rulefile.reader import list_of
 
@@ -107,7 +108,7 @@ class Boot:
                 )
 
 
-def helper(name: str) -> Path:
+def helper(name: str) -> Program:
     """One of the C programs in c/, linked with the kselftest's rules and netlink."""
     return selftest.linked(
         Path(__file__).with_name("c") / f"{name}.c", "audit_netlink.c", "rules.c"

@@ -60,7 +60,8 @@ class CallKind:
 
     def runs_on(self, profile: kconfig.Profile) -> bool:
         if self.place == "btrfs":
-            return profile.name == kconfig.PRODUCTION.name
+            has_btrfs = kconfig.options(profile.wanted()).get("CONFIG_BTRFS_FS") == "y"
+            return profile.name == kconfig.PRODUCTION.name and has_btrfs
         anywhere = self.place in ("usual", "watched") and self.loop != "first"
         return anywhere or places.has_disks(profile)
 
@@ -165,10 +166,10 @@ class Call:
         names = [name for name in self.functions() if function in (name, name.partition(".")[0])]
         if not names or function.startswith("("):
             raise Error(f"the call ran no kernel function named {function}")
-        lines = []
+        lines, objdump = [], f"{self.kernel.arch.cross}objdump"
         for name in names:
             options = [f"--disassemble={name}", "--no-show-raw-insn"]
-            listing = proc.output(["objdump", *options, self.kernel.path / "vmlinux"])
+            listing = proc.output([objdump, *options, self.kernel.path / "vmlinux"])
             lines.append(f"{'ran':>6} {'taken':>6}  {name}")
             for address, text in re.findall(r"^([0-9a-f]+):\t(.*)$", listing, re.M):
                 counts = self.window.get(int(address, 16), Counts())
@@ -205,6 +206,8 @@ def under(rules: Rules, job: Job, script: str) -> Job:
 def require_runs_on(kind: kconfig.Profile, names: Sequence[str]) -> None:
     for name in names:
         if not CALLS[name].runs_on(kind):
+            if kind.name == kconfig.PRODUCTION.name:
+                raise Error(f"--syscall {name} needs btrfs, which this kernel is built without")
             raise Error(f"--syscall {name} needs --profile production")
 
 
@@ -223,7 +226,7 @@ def prepared(chosen: Sequence[CallKind], path: str | None = None) -> Job:
     )
     if path and any(call.loop == "denied" for call in chosen):
         script += f"chmod 600 {shlex.quote(path)}\n"
-    true = programs.compile_c("true", [plugin.C / "true.c"], ["-nostdlib", "-no-pie"])
+    true = programs.ours("true", [plugin.C / "true.c"], ["-nostdlib", "-no-pie"])
     probe = selftest.linked(plugin.C / "probe.c", "calls.c")
     script += "mv /true /bin/true\n"
     return Job(script, {"/true": true}, [probe], cmdline=["nokaslr", "norandmaps"], timeout=TIMEOUT)

@@ -24,6 +24,8 @@ _EACH_UP_TO = 3
 
 
 class Request(options.PluginRequest):
+    NATIVE_ONLY = "analyze reads x86 code, and times it on this machine's own CPU"
+
     profile: str = options.profile_option("bench")
     series: list[str] | None = options.series_option()
     part: list[str] | None = many(choices=analysis.PARTS, help="default: all")

@@ -6,6 +6,7 @@
 import argparse
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from auditperf.bench import engine, load, suites
@@ -13,10 +14,11 @@ from auditperf.bench.engine import Testbed
 from auditperf.bench.suites import rulesets
 from auditperf.commands import options
 from auditperf.commands.options import option
-from auditperf.core import cache, document
+from auditperf.core import cache, document, ui
+from auditperf.core.arch import ARCHES
 from auditperf.core.errors import Error
 from auditperf.kernel import kconfig
-from auditperf.rulefile import RuleSet
+from auditperf.rulefile import RuleSet, names
 from auditperf.rules import (
     audit_log,
     diagnosis,
@@ -79,8 +81,8 @@ class Request(options.GuestRequest):
     markdown: Path | None = option(type=Path, metavar="FILE", help="also write the tables here")
 
     def inputs(self) -> list[Path]:
-        names = (self.mix, *(self.log or ()))
-        files = (name for name in names if name and os.path.exists(name))  # noqa: PTH110
+        given = (self.mix, *(self.log or ()))
+        files = (name for name in given if name and os.path.exists(name))  # noqa: PTH110
         return [self.file, *map(Path, files)]
 
     def syscall_mix(self) -> load.Load:
@@ -112,9 +114,24 @@ def _log_tables(request: Request, rules: RuleSet) -> list[document.Table]:
     return [*log_report.screen(hosts), log_report.keys_table(hosts[0], rules)]
 
 
+def _for_arch_of(rules: RuleSet, request: Request) -> Request:
+    """Lines such as arch=aarch64 tell whose rules these are, unless an option does."""
+    named = {
+        value for line in rules.lines for field, value in names.values(line) if field == "arch"
+    }
+    found = [arch for arch in ARCHES.values() if arch.machine in named]
+    if len(found) != 1 or found[0].native or request.arch or request.config or request.this_host:
+        return request
+    ui.say(f"{rules.name} names arch={found[0].machine}, so it is priced on {found[0]}")
+    return replace(request, arch=found[0].name)
+
+
 def run(request: Request) -> int:
     loginuid = rulesets.LOGINUID if request.loginuid is None else request.loginuid
     rules = request.measurable_rules(request.file, [None, loginuid])
+    request = _for_arch_of(rules, request)
+    if request.rewrite:
+        request.architecture().require_native("--rewrite knows only the syscalls of x86-64")
     narrowing.check_outputs(rules, request.inputs(), request.rewrite, request.markdown)
     mix = request.syscall_mix()
     of_log = _log_tables(request, rules)

@@ -7,14 +7,15 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, dataclass_transform
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from auditperf.bench import plugin
 from auditperf.bench.profile import PLAIN
 from auditperf.bench.result import STUDY_RULES
 from auditperf.core import cache, hostcheck, ui
+from auditperf.core.arch import ARCHES, X86_64, Arch
 from auditperf.core.errors import Error
-from auditperf.kernel import auditd, compiling
+from auditperf.kernel import auditd, build, compiling, kconfig
 from auditperf.kernel.build import Builder
 from auditperf.kernel.guest import audit
 from auditperf.rulefile import RuleSet, host, names, reader, silence
@@ -215,10 +216,25 @@ class SeriesRequest(SourceRequest):
 class BuildRequest(SourceRequest):
     """Of a command that builds a kernel."""
 
+    NATIVE_ONLY: ClassVar = ""
+    """Why the command is for no other architecture than this machine's, if it is not."""
+
     config: Path | None = option(
-        type=existing_file, metavar="FILE", help="your own x86-64 .config to start from"
+        type=existing_file, metavar="FILE", help="your own .config to start from"
+    )
+    arch: str | None = option(
+        choices=ARCHES, help=f"the architecture (default: that of --config, or {X86_64})"
     )
     cc: str = option(Unchosen("gcc"), help="the compiler (default: %(default)s)")
+
+    def architecture(self) -> Arch:
+        of_config = kconfig.arch_of(self.config) if self.config else None
+        arch = ARCHES[self.arch] if self.arch else of_config or X86_64
+        if of_config not in (None, arch):
+            raise Error(f"{self.config} is a config for {of_config}, but --arch is {arch}")
+        if self.NATIVE_ONLY:
+            arch.require_native(self.NATIVE_ONLY)
+        return arch
 
     def kernel_source(self, *, refresh: bool = False) -> Source:
         cache.check_for_kbuild()  # Refuse now, and not after unpacking a tree.
@@ -228,8 +244,10 @@ class BuildRequest(SourceRequest):
         """`needs` are more groups of hostcheck.toml, so that all that is missing is named once."""
         if self.config:
             needs += ("config",)
-        hostcheck.require("build", *needs)
-        return Builder(self.kernel_source(refresh=refresh), self.cc, self.config)
+        arch = self.architecture()
+        hostcheck.require("build", *needs, *arch.needs)
+        compiler = build.compiler_for(arch, self.cc)
+        return Builder(self.kernel_source(refresh=refresh), compiler, self.config, arch=arch)
 
 
 class GuestRequest(BuildRequest):
@@ -245,6 +263,14 @@ class GuestRequest(BuildRequest):
         help="the rules are this machine's own: use its auditctl, and look up its architecture, "
         "paths and accounts",
     )
+
+    def architecture(self) -> Arch:
+        arch = super().architecture()
+        if self.this_host:
+            arch.require_native("--this-host says that the rules are this machine's own")
+        if not arch.native:
+            audit.require_debians(arch, self.audit)
+        return arch
 
     def builder(self, *needs: str, refresh: bool = False) -> Builder:
         builder = super().builder("guest", *needs, refresh=refresh)
@@ -278,6 +304,8 @@ class GuestRequest(BuildRequest):
     def command_line(self, command: str, recorded: Sequence[str], *operands: str) -> str:
         """The command for a stored result. Of a path it keeps only the last part."""
         words = ["auditperf", command, *operands, "--base", self.base]
+        if (arch := self.architecture()) != X86_64:
+            words += ["--arch", arch.name]
         for name in ["source", "config", "cc", "profile", "audit", *recorded, "this_host"]:
             value = getattr(self, name)
             if value is None or value is False or isinstance(value, Unchosen):

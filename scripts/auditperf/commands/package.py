@@ -25,6 +25,8 @@ def _release(text: str) -> str:
 
 
 class Request(options.SeriesRequest, options.BuildRequest):
+    NATIVE_ONLY = "package builds with this machine's own packaging tools and libraries"
+
     series: str | None = option(exclusive="what", help="the baseline and every step of this series")
     step: list[str] | None = option(
         exclusive="what", action="append", help="baseline, SERIES or SERIES/N; repeatable"
@@ -36,7 +38,7 @@ class Request(options.SeriesRequest, options.BuildRequest):
     )
     module: bool = option(False, help="enable the benchmark module")
     profile: str | None = option(
-        choices=[name for name, kind in kconfig.PROFILES.items() if kind.arch != "um"],
+        choices=[name for name, kind in kconfig.PROFILES.items() if not kind.uml],
         help="package a guest's kernel, which has no drivers for a real machine",
     )
     output: Path = option(

@@ -25,6 +25,8 @@ from auditperf.study import perf
 
 
 class Request(options.SelftestRequest, options.BuildRequest):
+    NATIVE_ONLY = "perf-stat runs this machine's own perf"
+
     guest: str | None = option(
         exclusive="where", metavar="STEP", help="boot baseline, SERIES or SERIES/N instead"
     )
@@ -60,7 +62,7 @@ def _on_host(arguments: list[str], result: Path) -> None:
     # Not through proc, whose SIGKILL could come before audit_bench has removed its rules.
     done = subprocess.run(
         ["sh", data.PERF_STAT / "perf-stat.sh", "-o", result, *arguments],
-        env={"AUDIT_BENCH": str(selftest.program()), **os.environ},
+        env={"AUDIT_BENCH": str(selftest.program().path()), **os.environ},
         capture_output=True,
         encoding="utf-8",
         errors="replace",

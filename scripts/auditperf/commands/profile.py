@@ -90,7 +90,9 @@ def run(request: Request) -> int:
     profile.require_runs_on(kind, names)
     rules, caches = request.rules_or_count(request.loginuid), request.caches()
     step = catalog.step(request.base, request.step)
-    built = request.builder().build(step, kind)
+    builder = request.builder()
+    profile.require_runs_on(builder.profile(kind), names)
+    built = builder.build(step, kind)
     found, outcome = profile.measure(
         built, rules, names, caches, request.path, request.loginuid, sharing=True
     )

@@ -20,6 +20,8 @@ from auditperf.series import catalog, sources, writing
 
 
 class Request(options.GuestRequest):
+    NATIVE_ONLY = "run gives the guest this machine's own programs"
+
     command: list[str] = option(
         positional=True, nargs="*", help="a command, or a directory whose executables are the tests"
     )

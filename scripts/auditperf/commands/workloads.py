@@ -31,6 +31,8 @@ _instead = partial(option, nargs="+", heading="instead of measuring", exclusive=
 
 
 class Request(options.GuestRequest):
+    NATIVE_ONLY = "workloads runs this machine's own programs, and times them on its CPU"
+
     profile: str = options.profile_option("production")
     suite: list[str] | None = many(
         choices=suites.find("workloads"),

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from auditperf.core import cache, proc, ui
+from auditperf.core.arch import X86_64, Arch
 from auditperf.core.errors import Error
 
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
-LOADER = "ld-linux-x86-64.so.2"
 
 
 def mirror(suite: str = "") -> str | None:
@@ -21,7 +21,9 @@ def mirror(suite: str = "") -> str | None:
     return next(iter(uris.split()), None)
 
 
-def _apt(suites: Sequence[str], into: Path, log: Path, kind: str = "deb") -> list[str]:
+def _apt(
+    suites: Sequence[str], into: Path, log: Path, kind: str = "deb", arch: Arch = X86_64
+) -> list[str]:
     """apt-get with a package list of its own, for `suites` and a machine that has nothing."""
     if absent := [suite for suite in suites if mirror(suite) is None]:
         raise Error(f"apt has no mirror for {absent[0]}; run `apt-get update` if this is Debian")
@@ -34,6 +36,8 @@ def _apt(suites: Sequence[str], into: Path, log: Path, kind: str = "deb") -> lis
         "Dir::State::Lists": into / "lists",
         "Dir::State::status": "/dev/null",
         "Dir::Cache": into,
+        "APT::Architecture": arch.debian,
+        "APT::Architectures": arch.debian,
         "Acquire::Languages": "none",
         "APT::Update::Error-Mode": "any",
     }
@@ -58,10 +62,25 @@ def download_source(package: str, suite: str, into: Path) -> Path:
     return next(into.glob("*.dsc"))
 
 
-def bundle(package: str, suites: Sequence[str], programs: str, into: Path) -> list[Path]:
-    """Copy the programs that match a pattern, with their release's libraries and LOADER."""
+def linked_to(program: Path, directories: Sequence[Path]) -> list[Path]:
+    """The libraries that `program` needs, with the loader. Unlike ldd, this runs nothing."""
+    found = [program]
+    for file in found:
+        for name in re.findall(r"\(NEEDED\).*\[(.*)\]", proc.output(["readelf", "-d", file])):
+            path = next(filter(Path.exists, (directory / name for directory in directories)), None)
+            if path is None:
+                raise Error(f"{file.name} needs {name}, which its packages lack")
+            if path not in found:
+                found.append(path)
+    return found[1:]
+
+
+def bundle(
+    package: str, suites: Sequence[str], programs: str, into: Path, arch: Arch = X86_64
+) -> list[Path]:
+    """Copy the programs that match a pattern, with their release's libraries and loader."""
     log, work = cache.area("logs") / f"download-{package}.log", into / "work"
-    apt = _apt(suites, work, log)
+    apt = _apt(suites, work, log, arch=arch)
     plan = proc.output([*apt, "-s", "-t", suites[0], "install", "--no-install-recommends", package])
     wanted = re.findall(rf"^Inst (z?lib\S+|{re.escape(package)}) \((\S+)", plan, re.M)
     command = [*apt, "download", *map("=".join, wanted)]
@@ -69,10 +88,8 @@ def bundle(package: str, suites: Sequence[str], programs: str, into: Path) -> li
     for deb in work.glob("*.deb"):
         proc.output(["dpkg-deb", "-x", deb, work])
     found = sorted(p for p in work.glob(programs) if p.read_bytes().startswith(b"\x7fELF"))
-    (loader,) = work.glob(f"**/x86_64-linux-gnu/{LOADER}")
-    path = ":".join(map(str, work.glob("**/lib/x86_64-linux-gnu")))
-    listing = "".join(proc.output([loader, "--library-path", path, "--list", p]) for p in found)
-    for file in {*found, loader, *re.findall(r"=> (/.*) \(0x", listing)}:
+    directories = list(work.glob(f"**/lib/{arch.triplet}"))
+    for file in {*found, *(library for p in found for library in linked_to(p, directories))}:
         shutil.copy(file, into)
     shutil.rmtree(work)
     return [into / program.name for program in found]

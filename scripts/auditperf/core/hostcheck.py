@@ -25,6 +25,7 @@ GROUPS = {
     "intake": "workloads --suite intake",
     "check": "check",
     "portability": "check --portability",
+    "arm64": "--arch arm64",
     "deb": "package --format deb",
     "rpm": "package --format rpm",
     "dsc": "unpacking Debian's source of auditd",
@@ -52,6 +53,7 @@ class Need:
     unpacked: bool = False
     version: int = 0
     also: Sequence[str] = ()
+    cross: str = ""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version} or later" if self.version else self.name
@@ -64,8 +66,8 @@ class Need:
             return newest(self.name)[0] >= self.version
         if self.name.endswith(".a"):
             # gcc gives the bare name back if it has no such library.
-            ask = ["gcc", f"-print-file-name={self.name}"]
-            return shutil.which("gcc") is not None and proc.output(ask).startswith("/")
+            ask = [f"{self.cross}gcc", f"-print-file-name={self.name.removeprefix(self.cross)}"]
+            return shutil.which(ask[0]) is not None and proc.output(ask).startswith("/")
         if self.name.endswith(".h"):
             extra = ":".join(os.environ.get(name, "") for name in ("CPATH", "C_INCLUDE_PATH"))
             directories = [*_INCLUDE, *filter(None, extra.split(":"))]

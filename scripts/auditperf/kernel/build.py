@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from auditperf.core import cache, hostcheck, proc, ui
+from auditperf.core.arch import X86_64, Arch
 from auditperf.core.errors import Error
 from auditperf.kernel import headers, kconfig
 from auditperf.kernel.kconfig import Profile
@@ -53,6 +54,10 @@ class Kernel:
     def image(self) -> Path:
         return self.path / "image"
 
+    @property
+    def arch(self) -> Arch:
+        return self.profile.arch
+
     def has(self, option: str) -> bool:
         return f"CONFIG_{option}=y" in (self.path / "config").read_text().splitlines()
 
@@ -90,6 +95,7 @@ class Kernel:
             "config": "the user's" if self.profile.user_config else "ours",
             "lsm": self.security_module,
             **self.placement,
+            **({} if self.arch == X86_64 else {"arch": self.arch.name}),
         }
 
 
@@ -111,13 +117,12 @@ class Workspace:
 
     def make(self, *arguments: str) -> str:
         """Run kbuild quietly. What comes back is its warnings."""
-        command = ["make", "-s", f"-j{JOBS}", f"O={self.obj}", f"ARCH={self.profile.arch}"]
+        command = ["make", "-s", f"-j{JOBS}", f"O={self.obj}", f"ARCH={self.profile.kbuild}"]
         signs = self.profile.user_config is not None
         command += toolchain_variables(self.profile.compiler, self.obj, signs=signs)
         log = cache.area("logs") / f"build-{self.path.name}-{cache.digest(self.label)}.log"
         what = f"building {self.label}"
-        cross = "aarch64-linux-gnu-" if self.profile.arch == "arm64" else ""
-        env = REPRODUCIBLE | {"CROSS_COMPILE": cross}
+        env = REPRODUCIBLE | {"CROSS_COMPILE": self.profile.arch.cross}
         # The modes of files in a package must not depend on who builds it.
         return proc.logged(what, [*command, *arguments], log, cwd=self.src, env=env, umask=0o022)
 
@@ -125,6 +130,17 @@ class Workspace:
 @memoize
 def compiler_version(compiler: str) -> str:
     return proc.output([compiler, "--version"]).splitlines()[0]
+
+
+def compiler_for(arch: Arch, chosen: str) -> str:
+    """Plain gcc stands for that of `arch`. kbuild tells clang its target."""
+    if chosen == "gcc":
+        return arch.gcc
+    if arch.native or "clang" in compiler_version(chosen):
+        return chosen
+    if not (target := proc.output([chosen, "-dumpmachine"]).strip()).startswith(arch.machine):
+        raise Error(f"{chosen} compiles for {target}, not {arch}; use {arch.gcc} or clang")
+    return chosen
 
 
 def overlay(
@@ -248,7 +264,7 @@ def build(
     planned = planned or plan.of_patches(source.path, step.patches)
     key = cache.digest(
         source.id,
-        profile.arch,
+        profile.kbuild,
         kconfig.merge(profile.start(), profile.wanted()),
         compiler_version(profile.compiler),
         *_fingerprints({**overlay(source, step, planned), **(more or {})}),
@@ -286,11 +302,16 @@ class Builder:
     """As in Profile."""
     shares: bool = False
     """Whether the guest is to mount this machine's /usr."""
+    arch: Arch = X86_64
 
     def profile(self, kind: Profile) -> Profile:
+        if kind.uml:
+            self.arch.require_native("User-Mode Linux runs on this machine's own CPU")
         # An x86 config does not describe UML.
-        config = None if kind.arch == "um" else self.config
-        kind = replace(kind, compiler=self.compiler, user_config=config, audit=self.audit)
+        config = None if kind.uml else self.config
+        kind = replace(
+            kind, arch=self.arch, compiler=self.compiler, user_config=config, audit=self.audit
+        )
         if not self.source.from_user:
             return kind
         # A vendor does not maintain what it does not ship. 9p does not compile in EL 9's tree.

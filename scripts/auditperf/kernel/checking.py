@@ -11,6 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from auditperf.core import cache, data, hostcheck, proc
+from auditperf.core.arch import ARM64
 from auditperf.core.errors import Error
 from auditperf.kernel import compiling, kconfig
 from auditperf.kernel.compiling import MODULE_OBJECT, Compilation
@@ -186,8 +187,8 @@ def portability(source: Source, step: Step, clang: str | None) -> Iterator[Findi
     cases = {
         "AUDITSYSCALL=n": Profile("nosyscall", (), settings=native + off),
         clang: Profile("clang", (), compiler=clang, settings=native + _SYSCALLS),
-        "i386": Profile("i386", (), arch="i386", settings=_COMMON + _SYSCALLS),
-        "arm64": Profile("arm64", (), arch="arm64", settings=_COMMON + _SYSCALLS),
+        "i386": Profile("i386", (), variant="i386", settings=_COMMON + _SYSCALLS),
+        "arm64": Profile("arm64", (), ARM64, compiler=ARM64.gcc, settings=_COMMON + _SYSCALLS),
     }
     for name, profile in cases.items():
         first = (_without_syscall_audit(source),) if off in profile.settings else ()

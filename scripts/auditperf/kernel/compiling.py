@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from auditperf.core import cache, hostcheck, proc, ui
+from auditperf.core.arch import X86_64, Arch
 from auditperf.core.errors import Error
 from auditperf.kernel import build, crcs, kconfig
 from auditperf.kernel.kconfig import Profile
@@ -73,7 +74,7 @@ class Compilation:
     def warnings(self, step: Step, only: Sequence[str] = ()) -> list[str]:
         """Those of the enabled audit objects, or of those among `only` that `step` has."""
         key = cache.digest(
-            *(self.source.id, self.profile.arch, self.profile.wanted(), *self.flags, *self.tools),
+            *(self.source.id, self.profile.kbuild, self.profile.wanted(), *self.flags, *self.tools),
             *(build.compiler_version(self.profile.compiler), *only),
             *build.changed_files(self.source, step),
         )
@@ -178,10 +179,13 @@ class _Shadow:
     path: Path
     log: Path
     compiler: str
+    arch: Arch
 
     def make(self, *targets: str) -> None:
         obj, what = self.path / "obj", f"make {' '.join(targets)}"
         command = ["make", "-s", f"-j{build.JOBS}", f"O={obj}", *_LENIENT]
+        if not self.arch.native:
+            command += [f"ARCH={self.arch.kbuild}", f"CROSS_COMPILE={self.arch.cross}"]
         command += [*build.toolchain_variables(self.compiler, obj, signs=False), *targets]
         proc.logged(what, command, self.log, cwd=self.path / "src", env=build.REPRODUCIBLE)
 
@@ -327,23 +331,37 @@ def _compile(shadow: _Shadow, tree: Path, files: Files, wanted: Sequence[str]) -
     return _Outcome(failed, new_warnings(_lines(control.log, "warning:"), warnings))
 
 
+def _arch(tree: Path, given: Path | None) -> Arch:
+    """That of the config that was given, or else of the tree's own if we know it."""
+    if given:
+        return kconfig.arch_of(given) or X86_64
+    with suppress(Error, OSError):
+        return kconfig.arch_of(tree / ".config") or X86_64
+    return X86_64
+
+
 def compile_touched(tree: Path, files: Files, toolchain: Toolchain) -> Trial:
     """Compile what `files` affect, and compare its CRCs. It is an error if only `files` fail."""
     if not (wanted := objects(tree, files, files)):
         return Trial("there is no kernel code to compile")
     if not shutil.which(toolchain.compiler) and toolchain.compiler != "gcc":
         raise Error(f"there is no compiler {toolchain.compiler}")
-    given = Profile("apply", (), user_config=toolchain.config).start()
-    kabi, headers = crcs.find_list(tree, toolchain.kabi), crcs.public_headers(tree, files)
+    arch = _arch(tree, toolchain.config)
+    compiler = build.compiler_for(arch, toolchain.compiler)
+    given = Profile("apply", (), arch, user_config=toolchain.config).start()
+    kabi, headers = (
+        crcs.find_list(tree, toolchain.kabi, arch.machine),
+        crcs.public_headers(tree, files),
+    )
     exporters = _exporters(tree, wanted, headers, kabi)
     log = cache.area("logs") / f"apply-{cache.digest(bytes(tree))}.log"
     with (
         tempfile.TemporaryDirectory(prefix="auditperf-") as directory,
         ui.progress(f"trying to compile {len(wanted)} objects"),
     ):
-        shadow = _Shadow(Path(directory), log, toolchain.compiler)
+        shadow = _Shadow(Path(directory), log, compiler, arch)
         try:
-            hostcheck.require("build")
+            hostcheck.require("build", *(() if shutil.which(compiler) else arch.needs))
             opened = {str(parent) for name in files for parent in Path(name).parents}
             _link(tree, shadow.path / "src", opened)
             config = _configure(shadow, tree, given)

@@ -1,6 +1,5 @@
 """The CRCs of exported symbols, which a module must match to load, and a vendor's list of them."""
 
-import platform
 import re
 import textwrap
 from collections.abc import Collection, Mapping
@@ -41,11 +40,10 @@ def read_list(path: Path, name: str) -> KabiList:
     return KabiList(name, symbols)
 
 
-def find_list(tree: Path, given: Path | None) -> KabiList | None:
+def find_list(tree: Path, given: Path | None, machine: str) -> KabiList | None:
     """The trees of EL and UEK hold their own."""
     if given:
         return read_list(given, str(given))
-    machine = platform.machine()
     places = [f"{directory}Module.kabi_{machine}" for directory in ("", "*/", "*/*/")]
     places += [f"redhat/kabi/kabi-module/kabi_{machine}"]
     for place in places:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from auditperf.core import cache, data
+from auditperf.core.arch import ARCHES, X86_64, Arch
 from auditperf.core.errors import Error
 
 _GZIP = b"\x1f\x8b"
@@ -26,8 +27,9 @@ class Profile:
 
     name: str
     fragments: tuple[str, ...]
-    arch: str = "x86_64"
-    image: str = "arch/x86/boot/bzImage"
+    arch: Arch = X86_64
+    variant: str = ""
+    """kbuild's ARCH where that is not the architecture's own: um or i386."""
     compiler: str = "gcc"
     user_config: Path | None = None
     """The user's .config. The fragments go on top of it instead of allnoconfig."""
@@ -37,19 +39,34 @@ class Profile:
     """A few more, after the fragments."""
 
     @property
+    def kbuild(self) -> str:
+        return self.variant or self.arch.kbuild
+
+    @property
+    def uml(self) -> bool:
+        return self.variant == "um"
+
+    @property
+    def image(self) -> str:
+        return "vmlinux" if self.uml else self.arch.image
+
+    @property
     def directory(self) -> str:
         """Tells this profile's build directory from the others of the same source."""
-        compiler = Path(self.compiler).name
+        compiler = self.arch.cross + Path(self.compiler).name.removeprefix(self.arch.cross)
         if self.user_config is None:
             return f"{self.name}-{compiler}"
         # A distribution's config has nearly all that these three ask for, so they differ in little.
-        kind = self.arch if self.name in ("bench", "verify", "production") else self.name
+        kind = self.kbuild if self.name in ("bench", "verify", "production") else self.name
         return f"{kind}-{compiler}-{cache.digest(self.start())}"
 
     def wanted(self) -> str:
         # The user's config says what their production is like.
-        names = (name for name in self.fragments if name != "production" or not self.user_config)
-        text = "\n".join((data.CONFIGS / f"{name}.config").read_text() for name in names)
+        names = [name for name in self.fragments if name != "production" or not self.user_config]
+        # The fragments are written for x86-64. What differs elsewhere is in NAME-ARCH.config.
+        more = (data.CONFIGS / f"{name}-{self.arch.name}.config" for name in names)
+        files = [*(data.CONFIGS / f"{name}.config" for name in names), *filter(Path.exists, more)]
+        text = "\n".join(map(Path.read_text, files)).replace(X86_64.compat, self.arch.compat)
         if self.user_config:
             # The user's optimisation level stays: another would recompile every file.
             text = re.sub(r"(?m)^CONFIG_CC_OPTIMIZE_FOR_.*", "", text)
@@ -61,31 +78,47 @@ class Profile:
     def start(self) -> str:
         if self.user_config is None:
             return ""
-        content = self.user_config.read_bytes()
-        if content.startswith(_GZIP):
-            try:
-                content = gzip.decompress(content)
-            except (gzip.BadGzipFile, EOFError, zlib.error) as failure:
-                raise Error(f"{self.user_config} is a damaged gzip file: {failure}") from None
-        text = content.decode("utf-8-sig", errors="replace")
-        made_for = re.search(r"^# Linux/(\w+) ", text, re.M)
-        if made_for and made_for[1] not in ("x86", "x86_64"):
-            raise Error(f"{self.user_config} is a config for {made_for[1]}, not x86-64")
-        if not options(text):
-            raise Error(f"{self.user_config} is not a kernel config: it has no CONFIG_ line")
-        return text
+        if (made_for := arch_of(self.user_config)) not in (None, self.arch):
+            raise Error(f"{self.user_config} is a config for {made_for}, not {self.arch}")
+        return _read(self.user_config)
 
 
 BENCH = Profile("bench", ("common", "qemu", "bench"))
 SMP = Profile("smp", ("common", "qemu", "files", "bench", "smp"))
 PRODUCTION = Profile("production", ("common", "qemu", "selinux", "files", "bench", "production"))
 PRODUCTION_BPF = Profile("production-bpf", (*PRODUCTION.fragments, "bpf"))
-UML = Profile("uml", ("common", "uml", "bench"), arch="um", image="vmlinux")
+UML = Profile("uml", ("common", "uml", "bench"), variant="um")
 _ON_LOOP = "CONFIG_BLOCK=y\nCONFIG_BLK_DEV=y\nCONFIG_BLK_DEV_LOOP=y\nCONFIG_EXT4_FS=y"
 UML_SMP = replace(UML, name="uml-smp", settings=f"CONFIG_SMP=y\nCONFIG_NR_CPUS=2\n{_ON_LOOP}")
 VERIFY = Profile("verify", ("common", "qemu", "selinux", "files", "verify"))
 STRESS = Profile("stress", ("common", "qemu", "selinux", "stress"))
 PROFILES = {profile.name: profile for profile in (BENCH, SMP, PRODUCTION, UML, VERIFY, STRESS)}
+
+
+def _read(config: Path) -> str:
+    content = config.read_bytes()
+    if content.startswith(_GZIP):
+        try:
+            content = gzip.decompress(content)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as failure:
+            raise Error(f"{config} is a damaged gzip file: {failure}") from None
+    text = content.decode("utf-8-sig", errors="replace")
+    if not options(text):
+        raise Error(f"{config} is not a kernel config: it has no CONFIG_ line")
+    return text
+
+
+def arch_of(config: Path) -> Arch | None:
+    """The architecture that the user's config is for. A defconfig does not say."""
+    text = _read(config)
+    settings, heading = options(text), re.search(r"^# Linux/(\w+) ", text, re.M)
+    for arch in ARCHES.values():
+        named = heading and heading[1] in (arch.kbuild, Path(arch.image).parts[1])
+        if named or settings.get(f"CONFIG_{arch.kbuild.upper()}") == "y":
+            return arch
+    if heading:
+        raise Error(f"{config} is a config for {heading[1]}, not {' or '.join(ARCHES)}")
+    return None
 
 
 def options(text: str) -> dict[str, str]:

@@ -11,10 +11,11 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from auditperf.core.arch import X86_64, Arch
 from auditperf.rulefile.reader import Line, Remark, RuleSet, list_of
 
 TRIMMED = " without the lines that cover every syscall"
-ARCHES = {"b64": 0xC000003E, "b32": 0x40000003}
+ARCHES = ("b64", "b32")
 NUMBERS = 2032
 """How many syscall numbers a mask has. Its last 16 bits stand for classes."""
 _EVERY_SYSCALL = (1 << 1024) - 1
@@ -30,15 +31,8 @@ CLASSES = {
     ("b32", "signal"): 2038,
 }
 """The number that a kernel replaces, as it loads a rule, by its own syscalls of that class."""
-UNCLASSED = {
-    ("b64", "r"): {"open": 2, "openat": 257, "openat2": 437},
-    ("b32", "r"): {"open": 5, "openat": 295, "openat2": 437},
-    ("b64", "w"): {"open": 2, "openat": 257, "openat2": 437},
-    ("b32", "w"): {"open": 5, "socketcall": 102, "openat": 295, "openat2": 437},
-    ("b64", "x"): {"execve": 59, "execveat": 322},
-    ("b32", "x"): {"execve": 11, "execveat": 358},
-}
-"""The syscalls that audit_match_perm() decides without a class."""
+_OPENS = ("open", "openat", "openat2")
+_UNCLASSED = {"r": _OPENS, "w": (*_OPENS, "socketcall"), "x": ("execve", "execveat")}
 
 Masks = Mapping[tuple[str, str], int]
 """Syscalls as bits, by arch and by a letter of perm= or "signal"."""
@@ -46,6 +40,12 @@ Masks = Mapping[tuple[str, str], int]
 
 def bits(numbers: Iterable[int]) -> int:
     return sum(1 << number for number in set(numbers))
+
+
+def unclassed(cpu: Arch, arch: str, letter: str) -> dict[str, int]:
+    """The syscalls for a letter of perm= that audit_match_perm() decides without a class."""
+    known = cpu.syscalls[arch]
+    return {name: known[name] for name in _UNCLASSED.get(letter, ()) if name in known}
 
 
 class Field(NamedTuple):
@@ -65,6 +65,7 @@ class Rule:
     never: bool
     fields: tuple[Field, ...]
     mask: int
+    cpu: Arch = X86_64
 
     @cached_property
     def exit(self) -> bool:
@@ -86,7 +87,7 @@ class Rule:
         tests = [each for each in self.fields if each.name == "arch"]
         return tuple(
             arch
-            for arch, value in ARCHES.items()
+            for arch, value in self.cpu.audit_arches.items()
             if all((test.value == value) == (test.sign == "=") for test in tests)
         )
 
@@ -123,19 +124,21 @@ class LoadedRules:
     classes: Masks = field(default_factory=dict)
     syscalls: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     """The names that auditctl knows, by arch and number."""
+    cpu: Arch = X86_64
 
     @cached_property
     def perms(self) -> Masks:
         """The syscalls that each letter of perm= can match."""
         return {
-            key: self.classes.get(key, 0) | bits(UNCLASSED.get(key, {}).values())
+            key: self.classes.get(key, 0) | bits(unclassed(self.cpu, *key).values())
             for key in ((arch, letter) for arch in ARCHES for letter in PERMS)
         }
 
     def signals(self, rule: Rule) -> bool:
         """Whether `rule` makes the kernel note each signal's target, whoever records the call."""
         named = [each.value for each in rule.fields if each.name == "arch"]
-        arches = ["b32" if named[-1] == ARCHES["b32"] else "b64"] if named else list(ARCHES)
+        narrow = self.cpu.audit_arches["b32"]
+        arches = ["b32" if named[-1] == narrow else "b64"] if named else list(ARCHES)
         return any(rule.mask & self.classes.get((arch, "signal"), 0) for arch in arches)
 
 

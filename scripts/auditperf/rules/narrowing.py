@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 from auditperf.core import cache, ui
 from auditperf.core.errors import Error
 from auditperf.rulefile import names, reader
-from auditperf.rulefile.in_kernel import CLASSES, PERMS, UNCLASSED, LoadedRules, Rule
+from auditperf.rulefile.in_kernel import CLASSES, PERMS, LoadedRules, Rule, unclassed
 from auditperf.rulefile.reader import Line, Remark, RuleSet
 
 Options = Sequence[tuple[str, str]]
@@ -54,7 +54,7 @@ def _letters(rule: Rule) -> str:
 
 def _syscalls(rule: Rule) -> str:
     keys = [(arch, letter) for arch in rule.arches for letter in _letters(rule)]
-    numbers = {number for key in keys for number in UNCLASSED.get(key, {}).values()}
+    numbers = {number for key in keys for number in unclassed(rule.cpu, *key).values()}
     numbers |= {CLASSES[key] for key in keys if key in CLASSES} | {TKILL[rule.arches[0]]}
     return ",".join(map(str, sorted({*numbers, *FUTURE})))
 

@@ -54,8 +54,9 @@ def _line_costs(loginuid: int | None, rows: list[dict[str, int]]) -> LineCosts:
 
 
 def inspect(kernel: Kernel, rules: RuleSet, syscalls: Sequence[str] = ()) -> LoadedRules:
-    entrant = KernelJob(kernel.label, kernel, loader.inspection_job(rules))
-    return loader.inspected(rules, engine.count(f"loading {rules.name}", ICOUNT, entrant), syscalls)
+    entrant = KernelJob(kernel.label, kernel, loader.inspection_job(rules, arch=kernel.arch))
+    outcome = engine.count(f"loading {rules.name}", ICOUNT, entrant)
+    return loader.inspected(rules, outcome, syscalls, kernel.arch)
 
 
 def count_lines(kernel: Kernel, rules: RuleSet, loginuid: int) -> list[LineCosts]:
@@ -246,7 +247,8 @@ def lines_table(mix: Load, loaded: LoadedRules, priced: Sequence[Priced]) -> Tab
     ]
     if unknown := sorted(mix.calls.keys() - numbers(mix, loaded).keys()):
         notes.append(
-            f"Not x86-64 syscalls that auditctl knows, so no line names: {', '.join(unknown)}."
+            f"Not {loaded.cpu} syscalls that auditctl knows, so no line names: "
+            f"{', '.join(unknown)}."
         )
     columns = ["line", *(each.who for each in priced), "share", "tested by", "rule"]
     title = "Instructions that each line adds to the average call on a stock kernel, dearest first"

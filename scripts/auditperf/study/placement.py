@@ -5,7 +5,6 @@ import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from auditperf.bench import engine, plugin, profile
 from auditperf.bench.engine import ICOUNT, KernelJob, Method
@@ -15,6 +14,7 @@ from auditperf.core.errors import Error
 from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest import selftest
 from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.programs import Program
 
 CHURN = "churn"
 FORCED = ("best", "worst")
@@ -77,7 +77,7 @@ _PARAMETERS = "/sys/module/audit_benchmark/parameters"
 _SET_UP = f"echo {_LOOPS} >{_PARAMETERS}/loops; echo {_RUNS_IN_A_TURN} >{_PARAMETERS}/runs\n"
 
 
-def _program() -> Path:
+def _program() -> Program:
     return selftest.linked(plugin.C / "place.c", "audit_netlink.c")
 
 

@@ -25,9 +25,10 @@ CFLAGS_auditsc.o += -Daudit_comparator=audit_hold_comparator
 def build_with_hold(
     source: Source, step: Step, profile: Profile, planned: PatchPlan | None = None
 ) -> Kernel:
+    code = Path(__file__).with_name("audit_hold.c").read_bytes()
     hold = {
         "kernel/Kbuild": _KBUILD.encode(),
-        "kernel/audit_hold.c": Path(__file__).with_name("audit_hold.c").read_bytes(),
+        "kernel/audit_hold.c": profile.arch.halt.encode() + code,
     }
     for name in hold:
         if (source.path / name).exists() or (planned and name in planned.files):

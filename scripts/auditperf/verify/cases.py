@@ -4,7 +4,6 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache as memoize
 from pathlib import Path
 
 from auditperf.core import data, proc
@@ -12,6 +11,7 @@ from auditperf.core.errors import Error
 from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest import places, programs, selftest
 from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.programs import Program
 from auditperf.kernel.guest.qemu import Qemu
 
 SELFTEST = data.SELFTESTS / "audit_records"
@@ -110,17 +110,16 @@ echo 32768 >/proc/sys/kernel/pid_max || exit
 _OPTIONS = "--disposable --slow --policy /policy --transcript /out/transcript"
 
 
-@memoize
-def program() -> Path:
+def program() -> Program:
     """Static, so that its addresses are fixed and a 32-bit call can take them."""
-    return programs.compile_c("audit_records", sorted(SELFTEST.glob("*.[ch]")), ["-static"])
+    return programs.ours("audit_records", sorted(SELFTEST.glob("*.[ch]")), ["-static"])
 
 
-def helper(main: Path, *more: str, own: Sequence[Path] = (), flags: Sequence[str] = ()) -> Path:
+def helper(main: Path, *more: str, own: Sequence[Path] = (), flags: Sequence[str] = ()) -> Program:
     """A guest program that takes its rules and netlink, and `more`, from the kselftest."""
     shared = ("records.h", "netlink.c", "rule.c", "names.c", "util.c", *more)
     files = [main, *own, *(SELFTEST / name for name in shared)]
-    return programs.compile_c(f"audit_{main.stem}", files, [f"-I{SELFTEST}", *flags])
+    return programs.ours(f"audit_{main.stem}", files, [f"-I{SELFTEST}", *flags])
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,8 @@ class Verification:
 
     def _rule_file(self, pair: Pair) -> PartResult:
         assert self.rules
-        batch = user_rules.cases_for(self.rules.name, user_rules.listed(pair.base, self.rules))
+        listing = user_rules.listed(pair.base, self.rules)
+        batch = user_rules.cases_for(self.rules.name, listing, pair.base.arch)
         tally, count = compare.compare(pair, [batch]), len(self.rules.lines)
         return _compared("rule file", pair, tally, rules=count, digest=self.rules.digest)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from auditperf.core import ui
+from auditperf.core.arch import X86_64
 from auditperf.core.errors import Error
 from auditperf.kernel import kconfig
 from auditperf.kernel.build import Builder, Kernel
@@ -44,13 +45,13 @@ _PADDING = 100
 
 def _observed_perms(kernel: Kernel) -> Masks:
     """The syscalls that each letter of perm= is seen to match, when every number is called."""
-    calls = (*user_rules.every_syscall(), *_BY_ARGUMENTS)
+    calls = (*user_rules.every_syscall(X86_64), *_BY_ARGUMENTS)
     batch = [
         Case(letter, (f"-a always,exit -F perm={letter} -F key=seen", *calls)) for letter in PERMS
     ]
     found = {}
     for letter, seen in zip(PERMS, cases.run(kernel, batch, keep=True).transcripts, strict=True):
-        for arch, value in ARCHES.items():
+        for arch, value in kernel.arch.audit_arches.items():
             numbers = re.findall(
                 rb' SYSCALL arch=%x syscall=(\d+) .* key="seen"' % value, seen.text
             )
@@ -61,7 +62,7 @@ def _observed_perms(kernel: Kernel) -> Masks:
 
 
 def _groups(name: str, files: Sequence[str]) -> dict[str, list[str]]:
-    known = [call for call in user_rules.every_syscall() if not _BRK.match(call)]
+    known = [call for call in user_rules.every_syscall(X86_64) if not _BRK.match(call)]
     rest = range(user_rules.LAST_SYSCALL, NUMBERS)
     groups = {
         "usual calls": random_calls.every_action(FILES),

@@ -8,6 +8,7 @@ from auditperf.core.errors import Error
 from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest import selftest
 from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.programs import Program
 from auditperf.verify import cases
 
 CPUS = 2
@@ -59,7 +60,7 @@ class Stress:
     failure: str | None
 
 
-def program() -> Path:
+def program() -> Program:
     here = Path(__file__).parent
     return cases.helper(here / "stress.c", own=sorted(here.glob("stress_moves.[ch]")))
 

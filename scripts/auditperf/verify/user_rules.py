@@ -1,11 +1,12 @@
 """Makes cases from a user's rule file: its rules, and calls on all that they name."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from random import Random
 
 from auditperf.core import ui
+from auditperf.core.arch import X86_64, Arch
 from auditperf.core.errors import Error
 from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest import loader, selftest
@@ -24,7 +25,11 @@ _ON_A_FILE = (
     *('rename "{}" "moved"', 'stat "{}" buf', 'rename "moved" "{}"'),
 )
 # With any arguments these would wait for ever, fork, hang up or return from no signal.
-_UNCALLABLE = {"": {15, 34, 56, 57, 58, 153}, "b32 ": {2, 29, 72, 111, 119, 120, 173, 190}}
+_UNCALLABLE = {
+    *("pause", "sigsuspend", "clone", "fork", "vfork"),
+    *("vhangup", "sigreturn", "rt_sigreturn"),
+}
+_WIDTHS = {"": "b64", "b32 ": "b32"}
 LAST_SYSCALL = 500
 
 
@@ -48,7 +53,12 @@ def _relative(path: str) -> str:
     return "/".join(part for part in PurePosixPath(path).parts[1:] if part != "..") or "."
 
 
-def _named_syscalls(rules: Sequence[str]) -> Iterator[str]:
+def _callable(numbers: Iterable[int], prefix: str, arch: Arch) -> Iterator[str]:
+    left_out = {n for name, n in arch.syscalls[_WIDTHS[prefix]].items() if name in _UNCALLABLE}
+    return (f"fork {prefix}{n} -1 -1 -1 -1" for n in sorted(set(numbers) - left_out))
+
+
+def _named_syscalls(rules: Sequence[str], arch: Arch) -> Iterator[str]:
     for prefix, other in (("", "arch=b32"), ("b32 ", "arch=b64")):
         numbers: set[int] = set()
         for rule in rules:
@@ -57,17 +67,12 @@ def _named_syscalls(rules: Sequence[str]) -> Iterator[str]:
                     first, _, last = span.partition("-")
                     if int(last or first) < LAST_SYSCALL:
                         numbers.update(range(int(first), int(last or first) + 1))
-        yield from (f"fork {prefix}{n} -1 -1 -1 -1" for n in sorted(numbers - _UNCALLABLE[prefix]))
+        yield from _callable(numbers, prefix, arch)
 
 
-def every_syscall() -> list[str]:
+def every_syscall(arch: Arch) -> list[str]:
     """A call of each number that a kernel may have and that returns, for each arch."""
-    return [
-        f"fork {prefix}{number} -1 -1 -1 -1"
-        for prefix, uncallable in _UNCALLABLE.items()
-        for number in range(LAST_SYSCALL)
-        if number not in uncallable
-    ]
+    return [call for prefix in _WIDTHS for call in _callable(range(LAST_SYSCALL), prefix, arch)]
 
 
 def among_files(listing: Sequence[str]) -> list[str]:
@@ -109,10 +114,10 @@ def as_everyone(calls: Sequence[str]) -> list[str]:
     return [*calls, *login, *calls, *user, *calls]
 
 
-def cases_for(name: str, listing: Sequence[str]) -> list[Case]:
+def cases_for(name: str, listing: Sequence[str], arch: Arch = X86_64) -> list[Case]:
     files = files_of(listing)
     setup = [*making(files), *among_files(listing)]
-    groups = {"syscalls": [*random_calls.every_action(FILES), *_named_syscalls(listing)]}
+    groups = {"syscalls": [*random_calls.every_action(FILES), *_named_syscalls(listing, arch)]}
     return [
         Case(f"rule file: {title}", (*setup, *as_everyone(calls)))
         for title, calls in (groups | on_files(name, files)).items()

@@ -46,8 +46,13 @@ def _check(choices: Choices, profile_name: str) -> None:
 
 def measure(testbed: Testbed, choices: Choices, *, sharing: bool = True) -> Result:
     testbed = replace(testbed)
-    testbed.host |= {"qemu": qemu.version(), "audit": audit.version(testbed.builder.audit)}
-    names = choices.syscalls or [name for name in CALLS if CALLS[name].runs_on(testbed.profile)]
+    testbed.host |= {
+        "qemu": qemu.version(testbed.builder.arch),
+        "audit": audit.version(testbed.builder.audit),
+    }
+    kind = testbed.builder.profile(testbed.profile)
+    profile.require_runs_on(kind, choices.syscalls)
+    names = choices.syscalls or [name for name in CALLS if CALLS[name].runs_on(kind)]
     rules = choices.rules or rulesets.packaged_stig()
     uid = rulesets.LOGINUID if choices.loginuid is None else choices.loginuid
     samples: list[Sample] = []

@@ -46,6 +46,10 @@ def _check(choices: Choices, _profile: str) -> None:
 
 def measure(testbed: Testbed, choices: Choices) -> Result:
     methods = [method for name, method in METHODS.items() if name in (choices.methods or METHODS)]
+    if not (arch := testbed.builder.arch).native:
+        if timed := [name for name in choices.methods if not METHODS[name].exact]:
+            arch.require_native(f"--method {timed[0]} times this machine's own CPU")
+        methods = [method for method in methods if method.exact]
     if KVM in methods and not testbed.has_kvm():
         if choices.methods:
             raise Error("--method kvm needs a working KVM, and the trial boot failed")

@@ -11,10 +11,12 @@ from functools import cache as memoize
 from pathlib import Path
 
 from auditperf.core import cache, debian, proc, ui
+from auditperf.core.arch import X86_64, Arch
 from auditperf.core.errors import Error
 from auditperf.kernel.guest import programs
 
 HOST = "host"
+_HOME = "/opt/bundle"
 SUITES = {"4": "trixie", "3.0": "bookworm", "4.2": "sid"}
 CHOICES = (*SUITES, HOST)
 # What the names stand for when rules are read, which is before anything is downloaded.
@@ -54,9 +56,14 @@ def default() -> str:
     return HOST
 
 
-def tool(name: str, release: str | None) -> Path:
+def require_debians(arch: Arch, release: str | None) -> None:
+    if (release or default()) == HOST:
+        arch.require_native("with no Debian mirror, or --audit host, auditctl is this machine's")
+
+
+def tool(name: str, release: str | None, arch: Arch = X86_64) -> Path:
     release = release or default()
-    return programs.find(name, "auditd") if release == HOST else _bundle(release) / name
+    return programs.find(name, "auditd") if release == HOST else _bundle(release, arch) / name
 
 
 def version(release: str | None) -> str:
@@ -73,17 +80,16 @@ def _version(ausearch: Path) -> str:
 
 
 @memoize
-def _bundle(release: str) -> Path:
+def _bundle(release: str, arch: Arch) -> Path:
     def fill(directory: Path) -> None:
         with ui.progress(f"unpacking audit {release} for the guest"):
-            for program in debian.bundle("auditd", [SUITES[release]], "**/*bin/au*", directory):
-                programs.relocate(program)
+            programs.bundle("auditd", SUITES[release], "**/*bin/au*", directory, arch, _HOME)
         # sid moves on by itself. Raising here keeps the wrong version out of the cache.
-        found = _version(directory / "ausearch")
+        found = _version(directory / "ausearch") if arch.native else version(release)
         if not f"{found}.".startswith(f"{release}."):
             raise Error(
                 f"Debian {SUITES[release]} now has audit {found}, so --audit {release} cannot be "
                 f"fetched; use another version, or --audit host on a machine with audit {release}"
             )
 
-    return cache.entry("bundles", f"audit-{release}", fill)
+    return cache.entry("bundles", f"audit-{release}{'' if arch.native else f'-{arch}'}", fill)

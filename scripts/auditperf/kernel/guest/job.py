@@ -8,6 +8,8 @@ from pathlib import Path
 
 from auditperf.core import proc
 from auditperf.kernel.guest import audit, programs
+from auditperf.kernel.guest.programs import Program
+from auditperf.kernel.kconfig import Profile
 
 _DIRECTORIES = ("dev", "etc", "out", "proc", "root", "run", "sys", "tmp", "usr/bin", "var/log")
 
@@ -20,10 +22,10 @@ class Job:
     """
 
     script: str
-    files: Mapping[str, Path | bytes] = field(default_factory=dict)
+    files: Mapping[str, Path | Program | bytes] = field(default_factory=dict)
     """Files and directories, by their absolute path in the guest."""
-    programs: Sequence[Path] = ()
-    """Programs for the guest's PATH. Their shared libraries come along."""
+    programs: Sequence[Path | Program] = ()
+    """For the guest's PATH. Their shared libraries come along. A Path is this machine's own."""
     cmdline: Sequence[str] = ()
     cpus: int = 1
     memory_mb: int = 256
@@ -52,9 +54,10 @@ class Outcome:
         return (self.out / name).read_text(errors="replace")
 
 
-def guest_files(job: Job, release: str | None) -> dict[str, Path | bytes]:
+def guest_files(job: Job, profile: Profile) -> dict[str, Path | bytes]:
     """Every file that `job` brings into the guest."""
-    busybox = programs.find("busybox")
+    arch = profile.arch
+    busybox = programs.packaged("busybox", "busybox-static").path(arch)
     files: dict[str, Path | bytes] = {
         "/init": Path(__file__).with_name("init.sh"),
         "/job.sh": job.script.encode(),
@@ -63,18 +66,25 @@ def guest_files(job: Job, release: str | None) -> dict[str, Path | bytes]:
         "/etc/group": b"root:x:0:\n",
         **programs.libraries(busybox),
     }
-    for program in (*(audit.tool(name, release) for name in job.audit_tools), *job.programs):
+    tools = [audit.tool(name, profile.audit, arch) for name in job.audit_tools]
+    for each in job.programs:
+        if isinstance(each, Path):
+            arch.require_native(f"this measurement runs this machine's own {each.name}")
+        tools.append(each if isinstance(each, Path) else each.path(arch))
+    for program in tools:
         files[f"/usr/local/bin/{program.name}"] = program
         files.update(programs.libraries(program))
-    return files | dict(job.files)
+    for name, content in job.files.items():
+        files[name] = content.path(arch) if isinstance(content, Program) else content
+    return files
 
 
-def write_initramfs(archive: Path, job: Job, release: str | None, machine_script: str) -> None:
+def write_initramfs(archive: Path, job: Job, profile: Profile, machine_script: str) -> None:
     with tempfile.TemporaryDirectory() as directory:
         root = Path(directory)
         for name in _DIRECTORIES:
             (root / name).mkdir(parents=True)
-        files = guest_files(job, release) | {"/machine.sh": machine_script.encode()}
+        files = guest_files(job, profile) | {"/machine.sh": machine_script.encode()}
         for name, content in files.items():
             target = root / name.lstrip("/")
             target.parent.mkdir(parents=True, exist_ok=True)

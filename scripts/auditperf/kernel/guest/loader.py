@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from auditperf.core import ui
+from auditperf.core.arch import X86_64, Arch
 from auditperf.core.errors import Error
 from auditperf.kernel.guest import programs, selftest
 from auditperf.kernel.guest.job import Job, Outcome
@@ -58,12 +59,12 @@ def equip(job: Job, rules: RuleSet) -> Job:
         "group": "".join(f"{name}:x:{n}:\n" for (kind, name), n in ids if kind == "group"),
         "nothing": ui.inert(f"{_nothing(rules)}: {places(rules.lines[:1])}: "),
     }
-    files: dict[str, Path | bytes] = {
+    files: dict[str, Path | programs.Program | bytes] = {
         "/rulefile/load.sh": _HERE / "load.sh",
         "/rulefile/audit.rules": _HEADER + loadable.content,
         **{f"/rulefile/{n}": text.encode(errors="surrogateescape") for n, text in texts.items()},
     }
-    helpers = [programs.compile_c("with_syslog", [_HERE / "with_syslog.c"]), *job.programs]
+    helpers = [programs.ours("with_syslog", [_HERE / "with_syslog.c"]), *job.programs]
     tools = ["auditctl", *job.audit_tools]
     return replace(job, files=files | dict(job.files), programs=helpers, audit_tools=tools)
 
@@ -153,30 +154,30 @@ _SIGNS = {
     0x50: "<=",
     0x60: ">=",
 }
-_MACHINES = {"b64": "x86_64", "b32": "i386"}
 # A class is read from the mask of a rule that names it. The pids keep empty ones apart.
 _ASK_CLASSES = "".join(f"-a never,exit -S {n} -F pid={n}\n" for n in CLASSES.values())
 _INSPECT = """\
 list_rules >/out/rules || exit
 auditctl -D >/dev/null && auditctl -R /classes >/dev/null && list_rules >/out/classes || exit
-""" + "".join(f"ausyscall {name} --dump >/out/{arch} || exit\n" for arch, name in _MACHINES.items())
+ausyscall {0.machine} --dump >/out/b64 && ausyscall {0.machine32} --dump >/out/b32 || exit
+"""
 
 
-def program(name: str, unit: str) -> Path:
+def program(name: str, unit: str) -> programs.Program:
     """One of the C programs here that read the loaded rules, with a file of the kselftest."""
     return selftest.linked(_HERE / f"{name}.c", "audit_netlink.c", unit)
 
 
-def inspection_job(rules: RuleSet, first: Job | None = None) -> Job:
+def inspection_job(rules: RuleSet, first: Job | None = None, arch: Arch = X86_64) -> Job:
     """For inspected(). The script of `first` must load the rules."""
     first = first or Job(LOAD, timeout=1200)
     tools = [*first.programs, program("list_rules", "rules.c")]
     files = {**first.files, "/classes": _ASK_CLASSES.encode()}
-    whole = replace(first, script=first.script + _INSPECT, files=files, programs=tools)
+    whole = replace(first, script=first.script + _INSPECT.format(arch), files=files, programs=tools)
     return equip(replace(whole, audit_tools=["ausyscall", *first.audit_tools]), rules)
 
 
-def _rule(line: Line, listed: str, guessed: Mapping[tuple[str, str], int]) -> Rule:
+def _rule(line: Line, listed: str, guessed: Mapping[tuple[str, str], int], arch: Arch) -> Rule:
     reported = json.loads(listed)
     accounts = {
         (each[0], guessed[each]): each[1] for each in names.accounts(line) if each in guessed
@@ -189,27 +190,29 @@ def _rule(line: Line, listed: str, guessed: Mapping[tuple[str, str], int]) -> Ru
         else:
             value = accounts.get((names.ACCOUNT_FIELDS.get(name, ""), value), value)
         fields.append(Field(name, _SIGNS[sign >> 24], value))
-    return Rule(
-        line, reported["walked"], reported["never"], tuple(fields), int(reported["mask"], 16)
-    )
+    mask = int(reported["mask"], 16)
+    return Rule(line, reported["walked"], reported["never"], tuple(fields), mask, arch)
 
 
-def inspected(rules: RuleSet, outcome: Outcome, syscalls: Sequence[str] = ()) -> LoadedRules:
+def inspected(
+    rules: RuleSet, outcome: Outcome, syscalls: Sequence[str] = (), arch: Arch = X86_64
+) -> LoadedRules:
     known = {
-        arch: {int(n): name for n, name in re.findall(r"(?m)^(\d+)\s+(\w+)$", outcome.read(arch))}
-        for arch in _MACHINES
+        width: {int(n): name for n, name in re.findall(r"(?m)^(\d+)\s+(\w+)$", outcome.read(width))}
+        for width in arch.audit_arches
     }
     numbers = {name: number for number, name in known["b64"].items()}
     if unknown := [name for name in syscalls if name not in numbers]:
-        raise Error(f"auditctl knows no x86-64 syscall called {unknown[0]!r}")
+        raise Error(f"auditctl knows no {arch} syscall called {unknown[0]!r}")
     in_force = loaded(rules, outcome)
     guessed = {account: n for account, n in names.ids(rules).items() if account not in rules.ids}
     pairs = zip(in_force.lines, outcome.read("rules").splitlines(), strict=True)
     masks = (int(json.loads(line)["mask"], 16) for line in outcome.read("classes").splitlines())
     return LoadedRules(
-        [_rule(line, listed, guessed) for line, listed in pairs],
+        [_rule(line, listed, guessed, arch) for line, listed in pairs],
         {name: numbers[name] for name in syscalls},
         in_force.rejected[len(rules.dropped) :],
         dict(zip(CLASSES, masks, strict=True)),
         known,
+        arch,
     )

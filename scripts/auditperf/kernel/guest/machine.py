@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from auditperf.core import cache, hostcheck, proc
+from auditperf.core.arch import Arch
 from auditperf.core.errors import Error
 from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest.job import Job, Outcome, guest_files, write_initramfs
@@ -36,7 +37,7 @@ class Machine(ABC):
     def line(self, fd: int) -> tuple[list[str], str]:
         """Options that join the guest to our socket `fd`, and shell that opens it as LINE_FD."""
 
-    def version(self) -> str:
+    def version(self, arch: Arch) -> str:
         """Of the emulator, on which counts may depend."""
         return ""
 
@@ -48,7 +49,7 @@ class Machine(ABC):
         hostcheck.require("guest")
         directory = Path(tempfile.mkdtemp(dir=cache.area("runs"), prefix="guest-"))
         (directory / "out").mkdir()
-        write_initramfs(directory / "initrd", job, kernel.profile.audit, self.script)
+        write_initramfs(directory / "initrd", job, kernel.profile, self.script)
         return directory
 
     @contextmanager
@@ -77,9 +78,11 @@ class Machine(ABC):
 
     def key(self, kernel: Kernel, job: Job) -> str:
         """All that a boot depends on."""
-        contents = guest_files(job, kernel.profile.audit)
+        contents = guest_files(job, kernel.profile)
         files = (name + _fingerprint(content) for name, content in contents.items())
-        return cache.digest(kernel.id, self.version(), *self.command(kernel, job), *files)
+        return cache.digest(
+            kernel.id, self.version(kernel.arch), *self.command(kernel, job), *files
+        )
 
     def cached(self, kernel: Kernel, job: Job) -> Outcome:
         """Like run(), but boots once for the same inputs, so long runs resume."""

@@ -111,7 +111,7 @@ def staged(kernel: Kernel, job: Job) -> Job:
         job,
         script=script + mounts + job.script,
         files={**files, **job.files},
-        programs=[*job.programs, *([programs.find("bindfs")] if FUSE in named else [])],
+        programs=[*job.programs, *([programs.packaged("bindfs")] if FUSE in named else [])],
         # With one CPU the kernel would take the lock prefixes out of its code.
         cmdline=["noreplace-smp", *job.cmdline],
     )

@@ -9,43 +9,23 @@ from pathlib import Path
 from typing import Literal
 
 from auditperf.core import hostcheck, proc, ui
+from auditperf.core.arch import X86_64, Arch
 from auditperf.core.errors import Error
 from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest import watchdog
 from auditperf.kernel.guest.job import Job, Outcome
 from auditperf.kernel.guest.machine import CMDLINE, LINE_FD, Machine, judge
 
-# QEMU's default CPU, plus x86-64-v3. Guests run this machine's C library, which on EL 9 and 10
-# needs v2 and v3. A richer model would change which instructions the kernel patches in.
-# QEMU 7.2 hangs the kernel if it has xsave without xsaveopt.
-_V2 = "+ssse3,+sse4.1,+sse4.2,+popcnt"
-_V3 = "+xsave,+xsaveopt,+avx,+avx2,+bmi1,+bmi2,+f16c,+fma,+abm,+movbe"
-CPU = f"qemu64,{_V2},{_V3}"
-_TCG = ["-accel", "tcg", "-cpu", CPU]
 _ACCELERATORS = {
-    "tcg": _TCG,
+    "tcg": "-accel tcg -cpu {cpu}",
     # One guest nanosecond is one instruction.
-    "icount": [*_TCG, "-icount", "shift=0,sleep=off", "-rtc", "clock=vm"],
+    "icount": "-accel tcg -cpu {cpu} -icount shift=0,sleep=off -rtc clock=vm",
     # The CPUs take turns in one thread, so that a plugin needs no locks.
-    "serial": ["-accel", "tcg,thread=single", "-cpu", CPU],
-    "kvm": ["-accel", "kvm", "-cpu", "host"],
-}
-_CMDLINES = {
-    # A busy host must not make the guest distrust its clock or timer.
-    **{
-        mode: ["tsc=reliable", "tsc_early_khz=2000000", "no_timer_check"]
-        for mode in ("tcg", "serial")
-    },
-    # The TSC ticks once an instruction. Calibrating it would add an error, and
-    # calibrating the APIC timer takes QEMU half a minute.
-    "icount": ["tsc=reliable", "tsc_early_khz=1000000", "no_timer_check", "noapic", "nolapic"],
-    "kvm": [],
+    "serial": "-accel tcg,thread=single -cpu {cpu}",
+    "kvm": "-accel kvm -cpu host",
 }
 _KVM_TRIAL_SECONDS = 15
 _ARCHIVE = "out.tar"
-# A kernel checks its APIC timer against the PIT as it boots. On a busy host that fails, and a guest
-# with parallel CPUs has then hung. Without the timer from the start, all tick from the PIT.
-_PARALLEL = ["nolapic_timer"]
 # /out is in memory, and leaves as an archive through a serial port, which every QEMU has.
 _SCRIPT = """\
 mount_out() { mount -t tmpfs -o size=90% out /out; }
@@ -59,14 +39,14 @@ stop() {
 """
 
 
-def program() -> str:
+def program(arch: Arch = X86_64) -> str:
     """QEMU, by whichever name and in whichever place this distribution has it."""
-    need = next(need for need in hostcheck.needs() if need.name == "qemu-system-x86_64")
+    need = next(need for need in hostcheck.needs() if need.name == arch.qemu)
     return need.path() or need.name
 
 
-def version() -> str:
-    return _version(program())
+def version(arch: Arch = X86_64) -> str:
+    return _version(program(arch))
 
 
 @memoize
@@ -88,11 +68,14 @@ class Qemu(Machine):
     script = _SCRIPT
 
     def command(self, kernel: Kernel, job: Job) -> list[str]:
-        cmdline = ["console=ttyS0", "reboot=t", *CMDLINE, *_CMDLINES[self.mode], *job.cmdline]
-        cmdline += _PARALLEL * (self.mode == "tcg" and job.cpus > 1)
+        arch = kernel.arch
+        cmdline = [f"console={arch.console}", *arch.cmdlines.get("any", ()), *CMDLINE]
+        cmdline += [*arch.cmdlines.get(self.mode, ()), *job.cmdline]
+        if self.mode == "tcg" and job.cpus > 1:
+            cmdline += arch.cmdlines.get("parallel", ())
         return [
-            *(program(), "-nodefaults", "-no-user-config", "-no-reboot"),
-            *_ACCELERATORS[self.mode],
+            *(program(arch), *arch.board, "-nodefaults", "-no-user-config", "-no-reboot"),
+            *_ACCELERATORS[self.mode].format(cpu=arch.cpu).split(),
             # Without ACPI the guest finds its CPUs in the MP table, which lists sockets.
             *("-smp", f"{job.cpus},sockets={job.cpus}", "-m", str(job.memory_mb)),
             *("-display", "none", "-serial", "stdio"),
@@ -115,7 +98,7 @@ class Qemu(Machine):
             watched = replace(self, arguments=[*self.arguments, *monitor])
             with watched.started(kernel, job, inherited=[theirs.fileno()]) as (guest, outcome):
                 theirs.close()
-                stall = watchdog.wait(guest, ours, job.timeout)
+                stall = watchdog.wait(guest, ours, job.timeout, kernel.arch)
                 hung = guest.poll() is None
         log = outcome.path / "console.log"
         # QEMU can deadlock if a question reaches its monitor just as it quits.
@@ -130,8 +113,8 @@ class Qemu(Machine):
         wait = 'until [ -c "$(echo /dev/vport*p2)" ]; do sleep 0.01; done'
         return port(2, f"socket,fd={fd}"), f'{wait}; exec {LINE_FD}<>"$(echo /dev/vport*p2)"\n'
 
-    def version(self) -> str:
-        return version()
+    def version(self, arch: Arch) -> str:
+        return version(arch)
 
     def collect(self, directory: Path) -> None:
         archive = directory / _ARCHIVE
@@ -150,7 +133,7 @@ class Qemu(Machine):
 @memoize
 def kvm_works(kernel: Kernel) -> bool:
     """Decided by a trial boot: some nested VMs offer /dev/kvm and then never run a guest."""
-    if os.access("/dev/kvm", os.R_OK | os.W_OK):
+    if kernel.arch.native and os.access("/dev/kvm", os.R_OK | os.W_OK):
         try:
             Qemu("kvm").run(kernel, Job("true", timeout=_KVM_TRIAL_SECONDS))
         except Error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from auditperf.core import cache, data, proc
 from auditperf.kernel.guest import programs
 from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.programs import Program
 
 DIRECTORY = data.SELFTESTS / "audit"
 LOAD_POLICY = """\
@@ -22,17 +23,16 @@ def source_files() -> list[Path]:
     return sorted(DIRECTORY.glob("*.[ch]"))
 
 
-@memoize
-def program() -> Path:
+def program() -> Program:
     """audit_bench. One binary serves every base."""
-    return programs.compile_c("audit_bench", source_files())
+    return programs.ours("audit_bench", source_files())
 
 
-def linked(main: Path, *units: str) -> Path:
+def linked(main: Path, *units: str) -> Program:
     """A guest program that uses some of the kselftest's files."""
     headers = [*DIRECTORY.glob("*.h"), *main.parent.glob("*.h")]
     files = [main, *(DIRECTORY / unit for unit in units), *sorted(headers)]
-    return programs.compile_c(main.stem, files, ["-iquote", str(DIRECTORY)])
+    return programs.ours(main.stem, files, ["-iquote", str(DIRECTORY)])
 
 
 def under_perf(arguments: Sequence[str]) -> Job:

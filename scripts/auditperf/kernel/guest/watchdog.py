@@ -13,14 +13,13 @@ import time
 from collections import deque
 from typing import TextIO
 
+from auditperf.core.arch import Arch
 from auditperf.kernel.guest.machine import ends
 
 STALL_SECONDS = 80.0
 _SAMPLE_SECONDS = 0.1
 # Even a hung kernel is caught at its housekeeping now and then.
 _LEAST_WORKING = 0.01
-_INTERRUPTS_ON = 0x200
-_CPU = re.compile(r"^([RE]AX=.*?[RE]FL=(\w+)).*?HLT=(\d)", re.M | re.S)
 
 
 def _ask(monitor: TextIO, command: str, arguments: dict[str, str]) -> str:
@@ -29,16 +28,9 @@ def _ask(monitor: TextIO, command: str, arguments: dict[str, str]) -> str:
     return str(next(replies, {"return": ""})["return"])
 
 
-def _running_states(registers: str) -> set[str]:
-    """The general registers of each CPU that is neither halted nor in an interrupt."""
-    return {
-        state
-        for state, flags, halted in _CPU.findall(registers)
-        if halted == "0" and int(flags, 16) & _INTERRUPTS_ON
-    }
-
-
-def wait(guest: "subprocess.Popen[bytes]", qmp: socket.socket, timeout: float) -> str | None:
+def wait(
+    guest: "subprocess.Popen[bytes]", qmp: socket.socket, timeout: float, arch: Arch
+) -> str | None:
     """Wait until the guest ends, stalls or runs out of time. A stall gives its registers."""
     deadline = time.monotonic() + timeout
     seen: set[str] = set()
@@ -51,7 +43,7 @@ def wait(guest: "subprocess.Popen[bytes]", qmp: socket.socket, timeout: float) -
                 registers = _ask(
                     monitor, "human-monitor-command", {"command-line": "info registers -a"}
                 )
-                states = _running_states(registers)
+                states = set(re.findall(arch.running, registers, re.M | re.S))
                 working.append(not states <= seen)
                 seen |= states
                 if len(working) == working.maxlen and sum(working) < _LEAST_WORKING * len(working):

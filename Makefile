@@ -32,8 +32,8 @@ test-long: ## Run the tests that are too slow for every commit
 	@./auditperf setup --install --with all
 	$(DEV) pytest -m long $(ARGS)
 
-release-check: ## Fail if a stored result is not of the patches as they are now
-	@./auditperf report --check results
+release-check: ## Fail if a stored result is stale, or the support table has a gap
+	@./auditperf report --check --page docs/rollout.md results
 
 lint: setup-dev ## Run the linters alone
 	$(DEV) scripts/lint.sh

@@ -6,12 +6,15 @@ the tree has rewritten is left out, if the rest is right without it. A git tree 
 
 from pathlib import Path
 
+from auditperf.bench import store
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import hostcheck, ui
 from auditperf.core.errors import Error
-from auditperf.series import additions, applying, git, plan, sources, writing
+from auditperf.kernel import compiling
+from auditperf.series import additions, applying, catalog, git, plan, sources, vendoring, writing
 from auditperf.series.plan import PatchPlan, Status
+from auditperf.verify.support import Placement, Placements, Verdict
 
 
 class Request(options.TrialRequest):
@@ -33,6 +36,9 @@ class Request(options.TrialRequest):
     )
     dry_run: bool = option(False, short="-n", help="only say what would happen")
     undo: bool = option(False, help="take back the last apply")
+    out: Path | None = option(
+        type=Path, metavar="FILE", help="with --dry-run, add the verdict to this JSON file"
+    )
 
 
 def run(request: Request) -> int:
@@ -44,6 +50,13 @@ def run(request: Request) -> int:
         raise Error("give either --undo, or any of --series, --selftests and --module")
     if sources.is_audit_tree(tree) and (request.selftests or request.selftest or request.module):
         raise Error(f"{tree} is {title}; the kselftests and the module are for a kernel")
+    if request.out:
+        if not (request.dry_run and request.series):
+            raise Error("--out needs --dry-run and --series")
+        if request.selftests or request.selftest or request.module:
+            raise Error("--out stores the verdict on a series, with no kselftest or module")
+        options.check_writable(request.out)
+        Placements.of_file(request.out)  # Refuse another kind of file now, not after compiling.
     if git.is_tree(tree):
         hostcheck.require("git")
     with writing.locked(tree), writing.keeping_owner(applying.records_directory(tree)):
@@ -53,6 +66,16 @@ def run(request: Request) -> int:
         else:
             _apply(request, tree, title)
     return 0
+
+
+def _store(request: Request, tree: Path, planned: PatchPlan, verdict: Verdict) -> None:
+    if not request.out:
+        return
+    step = catalog.step(planned.base, planned.name)
+    kernel = {"base": planned.base, "version": sources.version(tree), "step": step.name}
+    kernel[catalog.DIGEST_KEY] = step.digest
+    kernel |= vendoring.describe(tree, step, planned, foreign=True)
+    store.write(Placements.of_file(request.out).having(Placement(verdict, kernel)), request.out)
 
 
 def _apply(request: Request, tree: Path, title: str) -> None:
@@ -69,12 +92,19 @@ def _apply(request: Request, tree: Path, title: str) -> None:
         ui.warn("kselftest's build needs rsync; `auditperf setup --with selftests` says more")
     planned = additions.extend(tree, planned, selftests=selftests, benchmark=request.module)
     print(planned.account(), flush=True)
+    if planned.having(Status.CONFLICTS) or len(planned.left) == len(planned.changes):
+        _store(request, tree, planned, "FAILED")
     applying.require_ready(tree, planned)
     if not (count := len(planned.having(Status.APPLIES))):
+        _store(request, tree, planned, "placed")
         print("nothing to do")
         return
     before = {name: plan.read(tree, name) for name in planned.files}
-    trial = request.trial(tree, planned.files)
+    try:
+        trial = request.trial(tree, planned.files)
+    except compiling.Broken:
+        _store(request, tree, planned, "FAILED")
+        raise
     print(trial, flush=True)
     if trial.comparison and trial.comparison.listed:
         ui.warn("the vendor's build would stop at its kABI check; `export --vendor` avoids that")
@@ -84,6 +114,7 @@ def _apply(request: Request, tree: Path, title: str) -> None:
     if planned.left:
         share += f", with {len(planned.left)} left as stock"
     if request.dry_run:
+        _store(request, tree, planned, "compiled" if trial.succeeded else "placed")
         print(f"would apply {share}; nothing was changed")
     else:
         applying.apply(tree, planned)

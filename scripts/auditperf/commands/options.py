@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import os
 import shlex
 import tempfile
 from collections.abc import Callable, Sequence
@@ -135,6 +136,12 @@ def report_directory(chosen: Path | None, name: str) -> Path:
     # Find out now, and not after the builds, if it is not writable.
     tempfile.TemporaryFile(dir=directory).close()
     return directory
+
+
+def check_writable(path: Path) -> None:
+    parent = next(parent for parent in path.resolve().parents if parent.exists())
+    if path.is_dir() or not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise Error(f"cannot write a summary to {path}")
 
 
 class TrialRequest(Request):

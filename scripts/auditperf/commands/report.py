@@ -9,15 +9,17 @@ from auditperf.bench import store, suites
 from auditperf.bench.result import CALLS_SUFFIX, WORK_SUFFIX, Result
 from auditperf.commands import options
 from auditperf.commands.options import option
-from auditperf.core import decoding, document, ui
+from auditperf.core import cache, decoding, document, ui
 from auditperf.core.document import Document, Section, Table
 from auditperf.core.errors import Error
 from auditperf.series import catalog
 from auditperf.study import analysis, campaign, perf
 from auditperf.study.analysis import Analysis
+from auditperf.verify import support
 from auditperf.verify.parts import Summary
+from auditperf.verify.support import Placements
 
-Stored = Result | Analysis | Summary | campaign.Campaign | perf.StatRun | perf.Sampled
+Stored = Result | Analysis | Summary | Placements | campaign.Campaign | perf.StatRun | perf.Sampled
 # Shell on a bench host writes some results, as directories. Each is known by one file.
 _DIRECTORIES: dict[str, Callable[[Path], Stored]] = {
     "plan": campaign.load,
@@ -25,6 +27,7 @@ _DIRECTORIES: dict[str, Callable[[Path], Stored]] = {
     "perf.csv": perf.load,
 }
 _SUMMARY_KEYS = {"format", "passed", "results"}
+_PLACEMENTS_KEYS = {"format", "placements"}
 
 
 class Request(options.Request):
@@ -39,6 +42,18 @@ class Request(options.Request):
     check: bool = option(
         False, help="write nothing, and fail unless every result is of the patches as they are now"
     )
+    page: Path | None = option(
+        type=options.existing_file,
+        metavar="FILE",
+        help="only renew the support table in this Markdown page; "
+        "with --check, also fail if that table differs or has a gap",
+    )
+
+
+def _holds_verdicts(path: Path) -> bool:
+    """Of `verify` or of `apply`."""
+    keys = store.keys(path) if path.is_file() else set()
+    return keys >= _SUMMARY_KEYS or keys >= _PLACEMENTS_KEYS
 
 
 def load(path: Path) -> Stored:
@@ -48,6 +63,8 @@ def load(path: Path) -> Stored:
     keys = store.keys(path)
     if path.name == Analysis.file_name or "inputs" in keys:
         return store.read(path, Analysis)
+    if keys >= _PLACEMENTS_KEYS:
+        return store.read(path, Placements)
     return store.read(path, Summary) if keys >= _SUMMARY_KEYS else store.load(path)
 
 
@@ -59,7 +76,7 @@ def find(path: Path) -> tuple[list[Path], list[Path]]:
         return [path], []
     files = sorted(path.glob("*.json"))
     endings = (CALLS_SUFFIX, WORK_SUFFIX, Analysis.file_name)
-    results = [f for f in files if f.name.endswith(endings) or store.keys(f) >= _SUMMARY_KEYS]
+    results = [f for f in files if f.name.endswith(endings) or _holds_verdicts(f)]
     made = {f"{file.name.split('.')[0]}.json".replace("raw.", "report.") for file in results}
     others = [file for file in files if file not in results and file.name not in made]
     for directory in sorted(p for p in path.iterdir() if p.is_dir() and not p.is_symlink()):
@@ -75,7 +92,9 @@ def _doubts(stored: Stored) -> list[str]:
         return catalog.staleness_doubts(
             {"base": stored.base, "step": s.name, "patches": s.patches} for s in stored.steps
         )
-    return catalog.staleness_doubts(stored.kernels if isinstance(stored, Result | Summary) else [])
+    if isinstance(stored, Result | Summary | Placements):
+        return catalog.staleness_doubts(stored.kernels)
+    return []
 
 
 def _side_by_side(runs: Sequence[perf.StatRun]) -> Document:
@@ -87,7 +106,7 @@ def _view(stored: Stored, path: Path) -> Document:
     match stored:
         case Result():
             return suites.view(stored)
-        case Summary():
+        case Summary() | Placements():
             return Document(path.name.removesuffix(".json"), [Section("", [stored.table()])])
         case campaign.Campaign():
             return campaign.document(stored)
@@ -119,6 +138,24 @@ def remake(path: Path, out: Path | None = None, *, just_measured: bool = False) 
     document.write(report, out or (path if path.is_dir() else path.parent))
 
 
+def support_table(tops: Sequence[Path]) -> Table:
+    stored = (load(path) for top in tops for path in find(top)[0] if _holds_verdicts(path))
+    return support.table(each for each in stored if isinstance(each, Summary | Placements))
+
+
+def _renew_page(page: Path, tops: Sequence[Path], *, check: bool) -> None:
+    if not (table := support_table(tops)).rows:
+        raise Error(f"no result of apply or verify is of {' or '.join(support.SERIES)}")
+    content = support.page_with(table, page)
+    if not check:
+        cache.write(page, content)
+        table.show()
+    elif gaps := list(support.gaps(table)):
+        raise Error("\n  ".join(["the support table has gaps:", *gaps]))
+    elif content != page.read_bytes():
+        raise Error(f"the support table in {page} is not that of the results; drop --check")
+
+
 def _check(tops: Sequence[Path]) -> None:
     doubts: dict[Path, list[str]] = {}
     for top in tops:
@@ -133,8 +170,13 @@ def _check(tops: Sequence[Path]) -> None:
 
 
 def run(request: Request) -> int:
+    if request.page and request.out:
+        raise Error("--page writes only that page, so it does not go with --out")
     if request.check:
         _check(request.paths)
+    if request.page:
+        _renew_page(request.page, request.paths, check=request.check)
+    if request.check or request.page:
         return 0
     reports, runs = {}, []
     for top in request.paths:
@@ -142,9 +184,8 @@ def run(request: Request) -> int:
         for other in others:
             ui.say(f"skipping {other}: no report is made of such a file")
         if not results:
-            raise Error(
-                f"{top} holds no result of bench, workloads, verify, analyze, perf-stat or campaign"
-            )
+            commands = "bench, workloads, verify, apply, analyze, perf-stat or campaign"
+            raise Error(f"{top} holds no result of {commands}")
         counted = [path for path in results if (path / "perf.csv").is_file()]
         runs += perf.in_order(counted)
         for path in (path for path in results if path not in counted):
@@ -160,4 +201,6 @@ def run(request: Request) -> int:
         reports[request.out or shared, "perf-stat"] = _side_by_side(runs)
     for (directory, _), report in reports.items():
         document.write(report, directory)
+    if (table := support_table([top for top in request.paths if top.is_dir()])).rows:
+        table.show()
     return 0

@@ -7,7 +7,6 @@ the patched with the unpatched auditd, of the version that --audit names or from
 """
 
 import argparse
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +14,14 @@ from pathlib import Path
 from typing import Self
 
 from auditperf.bench import store
-from auditperf.commands.options import GuestRequest, Unchosen, existing_file, option, positive
+from auditperf.commands.options import (
+    GuestRequest,
+    Unchosen,
+    check_writable,
+    existing_file,
+    option,
+    positive,
+)
 from auditperf.core.errors import Error
 from auditperf.kernel import auditd
 from auditperf.series import catalog, plan, sources
@@ -23,15 +29,15 @@ from auditperf.series.catalog import Step
 from auditperf.verify import cases, rule_pair
 from auditperf.verify.parts import (
     DAEMON_PART,
+    LONG_SEEDS,
     PARTS,
+    QUICK_SEEDS,
     USUAL_PARTS,
     PartResult,
     Summary,
     Verification,
 )
 
-QUICK_SEEDS = range(100)
-LONG_SEEDS = range(2000)
 LONG_DAEMON_SEEDS = range(1000)
 _KNOWN_PARTS = (*PARTS, DAEMON_PART)
 
@@ -122,12 +128,6 @@ def _verification(request: Request) -> Verification:
     )
 
 
-def _check_writable(path: Path) -> None:
-    parent = next(parent for parent in path.resolve().parents if parent.exists())
-    if path.is_dir() or not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise Error(f"cannot write a summary to {path}")
-
-
 def _results(request: Request) -> Iterator[tuple[Step, PartResult]]:
     if not request.against:
         if catalog.is_for_audit(request.series):
@@ -148,7 +148,7 @@ def _results(request: Request) -> Iterator[tuple[Step, PartResult]]:
 
 def run(request: Request) -> int:
     if request.out:
-        _check_writable(request.out)
+        check_writable(request.out)
     results = []
     for step, result in _results(request):
         verdict = f"FAILED\n{result.failure}" if result.failure else f"ok: {result.text}"

@@ -265,6 +265,10 @@ def _errors(log: Path) -> Sequence[str]:
     return _lines(log, r"error|\*\*\*")[:_SHOWN]
 
 
+class Broken(Error):
+    """The tree compiles, but not with the patches."""
+
+
 class _Outcome(NamedTuple):
     failed: list[str]
     """The objects that the unpatched tree does not build either."""
@@ -279,6 +283,10 @@ class Trial:
     """What was compiled, or why nothing could be."""
     comparison: crcs.Comparison | None = None
     why_not_compared: str = ""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.compiled.startswith("compiled ")
 
     def __str__(self) -> str:
         if self.why_not_compared:
@@ -327,7 +335,7 @@ def _compile(shadow: _Shadow, tree: Path, files: Files, wanted: Sequence[str]) -
     suspects = {unpatched(name) for name in (*failed, *(line.split(":")[0] for line in warnings))}
     if not {unpatched(name) for name in failed} <= set(control.unmade(sorted(suspects))):
         lines = ["the tree compiles, but not with these patches; nothing was changed"]
-        raise Error("\n  ".join([*lines, *_errors(shadow.log)]), shadow.log)
+        raise Broken("\n  ".join([*lines, *_errors(shadow.log)]), shadow.log)
     return _Outcome(failed, new_warnings(_lines(control.log, "warning:"), warnings))
 
 

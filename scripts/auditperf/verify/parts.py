@@ -32,6 +32,8 @@ USUAL_PARTS = ("scenarios", "random", "races", "delivery")
 PARTS = (*USUAL_PARTS, "faults", "stress")
 DAEMON_PART = "daemon"
 """The one part for a series for auditd, and for no other."""
+QUICK_SEEDS = range(100)
+LONG_SEEDS = range(2000)
 _MUTATIONS_PER_SEED = 100
 
 

@@ -93,17 +93,14 @@ class _Evidence:
         """A boot speaks for its own row alone, and `apply` for every row of its tree."""
         if self.row.tree != row.tree or (self.booted and self.row != row):
             return None
-        return (
-            Cell.PLACED if self.cell is Cell.COMPILED and self.row.arch != row.arch else self.cell
-        )
+        if self.cell is Cell.COMPILED and self.row.arch != row.arch:
+            return Cell.PLACED
+        return self.cell
 
 
-def _natural(words: Iterable[str]) -> list[list[str]]:
+def _natural(words: Iterable[str]) -> list[str]:
     """A key that sorts EL 8.9 before EL 8.10."""
-    return [
-        [part.zfill(9) if part.isdecimal() else part for part in re.split(r"(\d+)", word)]
-        for word in words
-    ]
+    return [re.sub(r"\d+", lambda number: number[0].zfill(9), word) for word in words]
 
 
 def _evidence(kernel: Mapping[str, str], cell: Cell, *, booted: bool) -> Iterator[_Evidence]:
@@ -111,16 +108,15 @@ def _evidence(kernel: Mapping[str, str], cell: Cell, *, booted: bool) -> Iterato
     name = catalog.StepName.parse(kernel.get(catalog.EXPORTED_KEY) or kernel.get("step", ""))
     if name.series not in SERIES or kernel.get("base") not in sources.bases():
         return
+    whole = name.count == len(catalog.load(kernel["base"], name.series).patches)
     if catalog.staleness_doubts([kernel]):
         cell = Cell.STALE
-    elif cell is not Cell.FAILED and name.count != len(
-        catalog.load(kernel["base"], name.series).patches
-    ):
+    elif not whole and cell is not Cell.FAILED:
         return
+    # Older results name no tree, config or security module.
     tree = kernel.get("tree") or f"Linux {kernel.get('version', kernel['base'])}"
-    row = _Row(
-        tree, kernel.get("arch", _USUAL_ARCH), kernel.get("config", ""), kernel.get("lsm", "")
-    )
+    arch, config = kernel.get("arch", _USUAL_ARCH), kernel.get("config", "")
+    row = _Row(tree, arch, config, kernel.get("lsm", ""))
     left = [subject for subject in kernel.get("left_out", "").split("; ") if subject]
     yield _Evidence(row, name.series, cell, booted, catalog.EXPORTED_KEY in kernel, left)
 
@@ -160,8 +156,8 @@ def table(results: Iterable[Summary | Placements]) -> Table:
             continue
         for each in result.placements:
             found += _evidence(each.kernel, Cell(each.verdict), booted=False)
-    rows = {each.row for each in found if each.booted}
-    rows |= {each.row for each in found if each.row[:2] not in {row[:2] for row in rows}}
+    booted = {(each.row.tree, each.row.arch) for each in found if each.booted}
+    rows = {e.row for e in found if e.booted or (e.row.tree, e.row.arch) not in booted}
 
     grid: list[list[str]] = []
     numbers: dict[str, int] = {}

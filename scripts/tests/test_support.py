@@ -2,11 +2,12 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
 from auditperf.bench import store
-from auditperf.commands import options, report
+from auditperf.commands import options, report, verify
 from auditperf.core import cache, data
 from auditperf.kernel import build, compiling, kconfig
 from auditperf.series import catalog, sources
@@ -202,7 +203,24 @@ def test_what_decides_the_placing_makes_a_result_stale(
     assert (check(tree), rows(tree)[0][5]) == (stale, ("stale" if stale else "verified") + suffix)
 
 
-def test_so_do_the_rules_for_the_hooks_of_that_series(tree):
+def test_so_does_another_diff_from_apply(tree, verified):
+    verified()
+    assert (place(tree), rows(tree)[0][5]) == (0, "verified")
+    write(tree, {"kernel/fork.c": "/* An update. */\nint fork;\n"})
+    assert (place(tree), rows(tree)[0][5]) == (0, "stale")
+
+
+def test_verify_takes_the_base_that_apply_takes(tree):
+    make_series(data.PATCHES / "5.10/index", FORK)
+    shutil.rmtree(data.PATCHES / "6.1/all")
+    shutil.rmtree(data.PATCHES / "6.1/all.tree")
+    start = {"kernel/auditfilter.c": (tree / "kernel/auditfilter.c").read_text()}
+    make_series(data.PATCHES / "6.1/all", FORK, FILTER, start=start)
+    bases = [verify.Request(source=tree, series=name).settled().base for name in ("all", "index")]
+    assert bases == ["6.1", "5.10"]
+
+
+def test_the_rules_for_hooks_count_only_for_their_series(tree):
     before = [catalog.placing_inputs(name) for name in ("all", "tuning")]
     write(data.PATCHES, {"all.sites.toml": 'marker = "spoon"\n'})
     assert catalog.placing_inputs("all") != before[0]

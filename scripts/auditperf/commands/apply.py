@@ -10,6 +10,7 @@ from auditperf.bench import store
 from auditperf.commands import options
 from auditperf.commands.options import option
 from auditperf.core import hostcheck, ui
+from auditperf.core.arch import X86_64
 from auditperf.core.errors import Error
 from auditperf.kernel import compiling
 from auditperf.series import additions, applying, catalog, git, plan, sources, vendoring, writing
@@ -75,6 +76,8 @@ def _store(request: Request, tree: Path, planned: PatchPlan, verdict: Verdict) -
     kernel = {"base": planned.base, "version": sources.version(tree), "step": step.name}
     kernel[catalog.DIGEST_KEY] = step.digest
     kernel |= vendoring.describe(tree, step, planned, foreign=True)
+    if (arch := compiling.arch_for(tree, request.config)) != X86_64:
+        kernel["arch"] = arch.name
     store.write(Placements.of_file(request.out).having(Placement(verdict, kernel)), request.out)
 
 

@@ -193,7 +193,17 @@ class SourceRequest(Request):
         if not (self.source and isinstance(self.base, Unchosen)):
             return self
         tree = self.source if self.source.is_dir() else self.kernel_source().path
-        return dataclasses.replace(self, base=plan.best(tree, "index").base)
+        return dataclasses.replace(self, base=plan.best(tree, self._leading_series()).base)
+
+    def _leading_series(self) -> str:
+        """The one that picks the base, so that the tree gets the code that `apply` gives it."""
+        given = vars(self).get("series") or vars(self).get("step") or []
+        names = [given] if isinstance(given, str) else given
+        shipped = {catalog.StepName.parse(name).series for name in names}
+        shipped &= set(catalog.names(sources.DEFAULT_BASE))
+        if len(shipped) == 1:
+            return shipped.pop()
+        return "all" if "all" in shipped else "index"
 
 
 class SeriesRequest(SourceRequest):

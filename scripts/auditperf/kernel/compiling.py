@@ -339,7 +339,7 @@ def _compile(shadow: _Shadow, tree: Path, files: Files, wanted: Sequence[str]) -
     return _Outcome(failed, new_warnings(_lines(control.log, "warning:"), warnings))
 
 
-def _arch(tree: Path, given: Path | None) -> Arch:
+def arch_for(tree: Path, given: Path | None) -> Arch:
     """That of the config that was given, or else of the tree's own if we know it."""
     if given:
         return kconfig.arch_of(given) or X86_64
@@ -354,7 +354,7 @@ def compile_touched(tree: Path, files: Files, toolchain: Toolchain) -> Trial:
         return Trial("there is no kernel code to compile")
     if not shutil.which(toolchain.compiler) and toolchain.compiler != "gcc":
         raise Error(f"there is no compiler {toolchain.compiler}")
-    arch = _arch(tree, toolchain.config)
+    arch = arch_for(tree, toolchain.config)
     compiler = build.compiler_for(arch, toolchain.compiler)
     given = Profile("apply", (), arch, user_config=toolchain.config).start()
     kabi, headers = (

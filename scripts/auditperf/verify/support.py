@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
 from auditperf.bench import store
+from auditperf.core.arch import X86_64
 from auditperf.core.document import Table
 from auditperf.core.errors import Error
 from auditperf.series import catalog, sources
@@ -16,7 +17,7 @@ from auditperf.verify.random_cases import SETS_PER_SEED
 
 SERIES = ("tuning", "all")
 Verdict = Literal["compiled", "placed", "FAILED"]
-_USUAL_ARCH = "x86-64"
+_USUAL_ARCH = X86_64.name
 _BEGIN, _END = "<!-- support table -->\n", "<!-- end of the support table -->\n"
 
 
@@ -88,6 +89,14 @@ class _Evidence:
     booted: bool
     exported: bool
     left: Sequence[str]
+    placed: str
+
+    def is_outdated_by(self, other: "_Evidence") -> bool:
+        """Whether `apply` now gives the tree another diff than the one that was booted."""
+        if not (self.booted and self.placed) or self.exported or other.booted or other.exported:
+            return False
+        same_subject = (self.row.tree, self.series) == (other.row.tree, other.series)
+        return same_subject and self.placed != other.placed and self.cell is not Cell.FAILED
 
     def cell_in(self, row: _Row) -> Cell | None:
         """A boot speaks for its own row alone, and `apply` for every row of its tree."""
@@ -118,7 +127,8 @@ def _evidence(kernel: Mapping[str, str], cell: Cell, *, booted: bool) -> Iterato
     arch, config = kernel.get("arch", _USUAL_ARCH), kernel.get("config", "")
     row = _Row(tree, arch, config, kernel.get("lsm", ""))
     left = [subject for subject in kernel.get("left_out", "").split("; ") if subject]
-    yield _Evidence(row, name.series, cell, booted, catalog.EXPORTED_KEY in kernel, left)
+    exported, placed = catalog.EXPORTED_KEY in kernel, kernel.get("placed", "")
+    yield _Evidence(row, name.series, cell, booted, exported, left, placed)
 
 
 def _of_summary(summary: Summary) -> Iterator[_Evidence]:
@@ -156,6 +166,11 @@ def table(results: Iterable[Summary | Placements]) -> Table:
             continue
         for each in result.placements:
             found += _evidence(each.kernel, Cell(each.verdict), booted=False)
+    current = [each for each in found if each.cell is not Cell.STALE]
+    found = [
+        replace(each, cell=Cell.STALE) if any(map(each.is_outdated_by, current)) else each
+        for each in found
+    ]
     booted = {(each.row.tree, each.row.arch) for each in found if each.booted}
     rows = {e.row for e in found if e.booted or (e.row.tree, e.row.arch) not in booted}
 

@@ -7,10 +7,12 @@ import shutil
 import pytest
 
 from auditperf.bench import store
+from auditperf.bench.engine import Lineup
 from auditperf.commands import options, report, verify
 from auditperf.core import cache, data
 from auditperf.kernel import build, compiling, kconfig
 from auditperf.series import catalog, sources
+from auditperf.study.analysis import Analysis
 from auditperf.verify import builds, support
 from auditperf.verify.parts import PARTS, USUAL_PARTS, Summary
 from tiny_kernel import (
@@ -203,7 +205,16 @@ def test_what_decides_the_placing_makes_a_result_stale(
     assert (check(tree), rows(tree)[0][5]) == (stale, ("stale" if stale else "verified") + suffix)
 
 
-def test_so_does_another_diff_from_apply(tree, verified):
+def test_an_analysis_of_a_users_tree_is_judged_alike(tree, verified, tmp_path):
+    steps = Lineup([catalog.BASELINE, catalog.step("5.10", "all")]).describe()
+    analysis = Analysis("5.10", "", [], "37 rules", {}, [], steps, [], kernels=[verified()])
+    path = store.save(analysis, tmp_path)
+    assert auditperf("report", "--check", path) == 0
+    substitute(data.PATCHES / "renames.toml", "\n", '\nold = ["new"]\n')
+    assert auditperf("report", "--check", path) == 1
+
+
+def test_a_run_is_stale_once_apply_places_another_diff(tree, verified):
     verified()
     assert (place(tree), rows(tree)[0][5]) == (0, "verified")
     write(tree, {"kernel/fork.c": "/* An update. */\nint fork;\n"})

@@ -184,6 +184,12 @@ def test_a_tree_that_has_part_of_the_series_is_named(tree, names, capsys):
     assert ("already has patch 1 of" in capsys.readouterr().err) == bool(names)
 
 
+def test_the_hold_replaces_no_file_of_the_tree(tree):
+    (tree[0].path / "kernel/Kbuild").touch()
+    with pytest.raises(Error, match="verify adds the file kernel/Kbuild"):
+        builds.pair(*tree, kconfig.VERIFY)
+
+
 def test_identical_kernels_are_refused(tree):
     with pytest.raises(Error, match="changes nothing that is compiled"):
         builds.pair(*tree, kconfig.BENCH)

@@ -89,9 +89,9 @@ def _doubts(stored: Stored) -> list[str]:
     """Only of kernels that auditperf built. A bench host boots whatever was installed on it."""
     if isinstance(stored, Analysis):
         # Some of its parts only compile a step, and so list no kernel.
-        return catalog.staleness_doubts(
-            {"base": stored.base, "step": s.name, "patches": s.patches} for s in stored.steps
-        )
+        steps = ({"base": stored.base, "step": s.name, "patches": s.patches} for s in stored.steps)
+        placed = (kernel for kernel in stored.kernels if catalog.INPUTS_KEY in kernel)
+        return catalog.staleness_doubts([*steps, *placed])
     if isinstance(stored, Result | Summary | Placements):
         return catalog.staleness_doubts(stored.kernels)
     return []

@@ -14,7 +14,7 @@ from auditperf.kernel import build, kconfig
 from auditperf.kernel.guest.job import Outcome
 from auditperf.kernel.guest.machine import Machine
 from auditperf.series import catalog, sources
-from auditperf.verify import builds, cases, compare, races, random_cases, stress, user_rules
+from auditperf.verify import builds, cases, compare, log, races, random_cases, stress, user_rules
 from auditperf.verify import cases as transcripts
 from auditperf.verify.cases import SELFTEST, Case
 from auditperf.verify.compare import Pair
@@ -394,3 +394,38 @@ def test_bad_input_is_refused_before_any_build(arguments, cause, capsys):
 
 def test_a_case_prints_as_a_script():
     assert cases.parse(f"# comment\n{Case('a b', ('getpid',))}") == [Case("a b", ("getpid",))]
+
+
+DEVICES = ("07:00", "00:1a")
+
+
+def audit_log(keys=log.KEYS, devices=DEVICES, *, pid=100, lost=0, a1="1a4", a2="0", inode=7):
+    text = "type=DAEMON_START msg=audit(1.000:5597): op=start\n"
+    pairs = ((key, device) for key in keys for device in devices)
+    for serial, (key, device) in enumerate(pairs, pid):
+        stamp = f"msg=audit({pid}.000:{serial}):"
+        text += f'type=SYSCALL {stamp} a1={a1} a2={a2} pid={pid} key="{key}"'
+        text += "\x1dARCH=x86_64 SYSCALL=chmod\n"
+        text += f"type=PATH {stamp} item=0 inode={inode} dev={device} mode=0644\n"
+        text += f"type=PATH {stamp} item=1 inode={pid} dev=00:02 mode=0644\n"
+    return log.parse(text, DEVICES, lost)
+
+
+def test_logs_may_differ_in_times_pids_spare_registers_and_shared_inode_numbers():
+    assert log.judge(audit_log(), audit_log(pid=200, a2="dead")) is None
+    assert len(audit_log().events()) == 2 * len(log.KEYS)
+
+
+@pytest.mark.parametrize(
+    ("base", "patched", "cause"),
+    [
+        ({}, {"a1": "1ed"}, "differ, first in record 1"),
+        ({}, {"inode": 8}, "differ, first in record 2"),
+        ({}, {"keys": log.KEYS[:-1]}, "patched:   nothing"),
+        ({}, {"lost": 3}, "the patched kernel lost 3"),
+        ({"keys": log.KEYS[1:]}, {"keys": log.KEYS[1:]}, "on XFS with the key identity"),
+        ({"devices": DEVICES[:1]}, {"devices": DEVICES[:1]}, "on overlayfs"),
+    ],
+)
+def test_a_log_that_differs_or_shows_too_little_fails(base, patched, cause):
+    assert cause in log.judge(audit_log(**base), audit_log(**patched))

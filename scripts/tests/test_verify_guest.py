@@ -26,11 +26,11 @@ def baseline():
     return builds.build_with_hold(sources.get("5.10"), catalog.BASELINE, kconfig.VERIFY)
 
 
-@pytest.mark.parametrize("name", ["tuning", "index", "records"])
+@pytest.mark.parametrize("name", ["tuning", "index", "all"])
 def test_a_series_changes_no_record(name, tmp_path):
     out = tmp_path / "summary.json"
     assert cli.main(["verify", "--base", "5.10", "--series", name, "--out", str(out)]) == 0
-    scenarios, random, races, datagrams = json.loads(out.read_text())["results"]
+    scenarios, random, races, datagrams, logged = json.loads(out.read_text())["results"]
     assert scenarios["patched"]["build"] != scenarios["unpatched"]["build"]
     assert set(scenarios["skipped"].values()) == {"io_uring_audit"}
     assert random["rule_sets"] == 500
@@ -39,6 +39,15 @@ def test_a_series_changes_no_record(name, tmp_path):
     assert races["calls_during_adds"] == 24
     assert datagrams["records"] > 10_000
     assert datagrams["lost"] > 100
+    assert logged["events"] > 400
+
+
+def test_the_log_shows_capabilities_that_are_stale_on_an_overlay(capsys):
+    wrong = WRONG / "stale-no-capabilities"
+    assert cli.main(["verify", "--base", "5.10", "--series", str(wrong), "--parts", "log"]) == 1
+    printed = capsys.readouterr().out
+    assert re.search(r"unpatched: type=PATH .*bin/tool.* cap_fp=0*[12]000 ", printed)
+    assert re.search(r" patched: +type=PATH .*bin/tool.* cap_fp=0 ", printed)
 
 
 @pytest.mark.parametrize(

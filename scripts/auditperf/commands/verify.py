@@ -1,9 +1,10 @@
 """Check that a patched kernel emits the same audit records as its base.
 
-By default this runs the scenarios, 500 random rule sets, the races and delivery. It exits with 1
-on any difference, after printing the smallest rules and calls that show it. With --rules A
---against B it compares two rule files on the stock kernel instead. With --series daemon it compares
-the patched with the unpatched auditd, of the version that --audit names or from --source.
+By default this runs the scenarios, 500 random rule sets, the races, delivery, and a session that a
+real auditd logs. It exits with 1 on any difference, after printing the smallest rules and calls
+that show it. With --rules A --against B it compares two rule files on the stock kernel instead.
+With --series daemon it compares the patched with the unpatched auditd, of the version that --audit
+names or from --source.
 """
 
 import argparse

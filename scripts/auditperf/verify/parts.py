@@ -9,6 +9,7 @@ from auditperf.core.decoding import require_keys
 from auditperf.core.document import Table
 from auditperf.kernel import auditd, kconfig
 from auditperf.kernel.build import Builder, Kernel
+from auditperf.kernel.guest import audit
 from auditperf.rulefile import RuleSet
 from auditperf.series import catalog
 from auditperf.series.catalog import Step
@@ -20,6 +21,7 @@ from auditperf.verify import (
     daemon,
     delivery,
     feeding,
+    log,
     races,
     random_cases,
     stress,
@@ -28,7 +30,7 @@ from auditperf.verify import (
 from auditperf.verify.cases import Case
 from auditperf.verify.compare import Pair, Tally
 
-USUAL_PARTS = ("scenarios", "random", "races", "delivery")
+USUAL_PARTS = ("scenarios", "random", "races", "delivery", "log")
 PARTS = (*USUAL_PARTS, "faults", "stress")
 DAEMON_PART = "daemon"
 """The one part for a series for auditd, and for no other."""
@@ -117,6 +119,7 @@ class Verification:
             "random": ("random" in self.parts, self._random),
             "races": ("races" in self.parts, self._races),
             "delivery": ("delivery" in self.parts, self._delivery),
+            "log": ("log" in self.parts, self._log),
         }
         if chosen := {part: check for part, (wanted, check) in on_pair.items() if wanted}:
             pair = builds.pair(self.builder.source, step, self.builder.profile(kconfig.VERIFY))
@@ -179,6 +182,17 @@ class Verification:
         )
         data = {"cases": tally.cases, "records": tally.records, "lost": tally.lost}
         return PartResult("delivery", text, tally.failure, data)
+
+    def _log(self, pair: Pair) -> PartResult:
+        written, failure = log.compare(pair)
+        version = audit.version(pair.base.profile.audit)
+        events, records = len(written.events()), len(written.records)
+        text = (
+            f"auditd {version} logged {events:,} events, {records:,} records, "
+            f"on {' and '.join(log.FILE_SYSTEMS)}, all the same and none lost"
+        )
+        data = {"auditd": version, "events": events, "records": records}
+        return PartResult("log", text, failure, data)
 
     def _daemon(self, source: Source, step: Step) -> PartResult:
         linux = self.builder.source

@@ -19,7 +19,7 @@ TREE = "/tree"
 """The files of whole programs. They and auditd's log are on XFS, as on most audited hosts."""
 _USUAL = (OUTSIDE, WATCHED, GUARDED)
 _LABELS = "genfscon fuse / system_u:object_r:file_t:s0\n"
-_XATTR_LABELS = "".join(
+XATTR_LABELS = "".join(
     f"fs_use_xattr {name} system_u:object_r:file_t:s0;\n"
     for name in ("ext4", "xfs", "btrfs", "overlay")
 )
@@ -105,7 +105,7 @@ def staged(kernel: Kernel, job: Job) -> Job:
     if TREE in named:
         files["/xfs.image"] = image("xfs", 64)
     if "selinux" in kernel.profile.fragments:
-        files["/policy"] = selftest.selinux_policy(_XATTR_LABELS + _LABELS)
+        files["/policy"] = selftest.selinux_policy(XATTR_LABELS + _LABELS)
         script += selftest.LOAD_POLICY
     return replace(
         job,

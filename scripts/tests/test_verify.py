@@ -429,3 +429,18 @@ def test_logs_may_differ_in_times_pids_spare_registers_and_shared_inode_numbers(
 )
 def test_a_log_that_differs_or_shows_too_little_fails(base, patched, cause):
     assert cause in log.judge(audit_log(**base), audit_log(**patched))
+
+
+@pytest.mark.parametrize(
+    ("module", "expected"),
+    [("SELinux", [["any", "selinux"]]), ("AppArmor", [["any", "apparmor"], ["selinux"]])],
+)
+def test_each_case_runs_under_the_security_module_that_it_needs(module, expected, tmp_path):
+    kernel = SimpleNamespace(security_module=module, path=tmp_path)
+    chosen = [Case(name, (f"needs {name}",)) for name in ("any", "apparmor", "selinux")]
+    boots = cases.boots(kernel, chosen)
+    assert [[case.title for case in boot] for boot in boots] == expected
+    jobs = [cases.batch_job(kernel, boot) for boot in boots]
+    assert ("/profiles" in jobs[0].files) == (module == "AppArmor")
+    assert "--policy" in jobs[-1].script
+    assert ("security=selinux" in jobs[-1].cmdline) == (module == "AppArmor")

@@ -5,7 +5,7 @@ LDFLAGS += -no-pie
 
 ifneq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
 TEST_GEN_PROGS := audit_records
-TEST_FILES := scenarios policy.conf
+TEST_FILES := scenarios policy.conf profiles
 endif
 
 include ../lib.mk

@@ -10,6 +10,9 @@
 #define SYNC_EVERY	256
 #define CONTEXT		"system_u:system_r:kernel_t:s0-s0:c0"
 #define MODULE		"/audit_benchmark.ko"
+#define ENFORCING	"/profiles.enforce"
+#define COMPLAINING	"/profiles.complain"
+#define REPLACE		"/sys/kernel/security/apparmor/.replace"
 
 static const struct options *options;
 static int control;
@@ -51,6 +54,11 @@ static struct probe {
 	  "-a always,io_uring -S close\n"
 	  "async close 99\n"
 	  "expect URINGOP" },
+	{ "label_rules",
+	  "with selinux -a always,exit -S getuid -F subj_type=kernel_t\n"
+	  "with apparmor -a always,exit -S getuid -F subj_role=unconfined\n"
+	  "getuid\n"
+	  "expect SYSCALL" },
 	{ "openat2_audit",
 	  "-a always,exit -S openat2\n"
 	  "openat2 cwd \"d/f\" {O_RDONLY} 24\n"
@@ -262,11 +270,36 @@ static void do_equiv(char *rest)
 	result(audit_request(control, AUDIT_MAKE_EQUIV, &request, sizeof(request.sizes) + used));
 }
 
+static bool has_apparmor(void)
+{
+	return options->disposable && !access(ENFORCING, R_OK) && !access(REPLACE, W_OK);
+}
+
+static void replace_profiles(const char *path)
+{
+	size_t size;
+	char *profiles = read_file(path, &size);
+
+	result(write_file(REPLACE, profiles, size));
+	free(profiles);
+}
+
+static void do_profiles(char *mode)
+{
+	replace_profiles(take_word(&mode, "complain") ? COMPLAINING : ENFORCING);
+}
+
 static void do_reload(char *rest)
 {
-	if (!policy)
+	if (policy) {
+		result(write_file("/sys/fs/selinux/load", policy, policy_size));
+	} else if (has_apparmor()) {
+		/* AppArmor passes over a profile that has not changed. */
+		replace_profiles(COMPLAINING);
+		replace_profiles(ENFORCING);
+	} else {
 		die("reload needs --policy");
-	result(write_file("/sys/fs/selinux/load", policy, policy_size));
+	}
 }
 
 static void do_set(char *rest)
@@ -332,6 +365,7 @@ static const struct command {
 	{ "make", fixture_make, true },
 	{ "memory", do_memory },
 	{ "message", do_message },
+	{ "profiles", do_profiles, true },
 	{ "reload", do_reload, true },
 	{ "repeat", do_repeat },
 	{ "respawn", do_respawn },
@@ -407,6 +441,8 @@ static bool has_feature(const char *name)
 		return options->disposable;
 	if (!strcmp(name, "selinux"))
 		return policy;
+	if (!strcmp(name, "apparmor"))
+		return has_apparmor();
 	if (!strcmp(name, "module"))
 		return !access(MODULE, R_OK);
 	if (!strcmp(name, "b32"))

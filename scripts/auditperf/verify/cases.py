@@ -45,8 +45,22 @@ def is_rule(line: str) -> bool:
     return line.startswith(("-a ", "-A ", "-d "))
 
 
+def needs(case: Case, feature: str) -> bool:
+    return any(line.startswith("needs ") and feature in line.split() for line in case.lines)
+
+
 def is_slow(case: Case) -> bool:
-    return any(line.startswith("needs ") and "slow" in line.split() for line in case.lines)
+    return needs(case, "slow")
+
+
+def boots(kernel: Kernel, chosen: Sequence[Case]) -> list[list[Case]]:
+    """The cases for each boot. One boot has one security module, and SELinux is always built."""
+    if kernel.security_module != "AppArmor":
+        return [[case for case in chosen if not needs(case, "apparmor")]]
+    return [
+        [case for case in chosen if not needs(case, "selinux")],
+        [case for case in chosen if needs(case, "selinux")],
+    ]
 
 
 # Pipes, sockets and /proc share one inode counter, which anything in the boot can move.
@@ -100,14 +114,14 @@ def split_transcripts(text: bytes) -> list[Transcript]:
 
 MACHINE = Qemu("tcg")
 CMDLINE = ("norandmaps", "rcupdate.rcu_expedited=1", "mitigations=off")
-PREPARE = f"""\
+PREPARE = """\
 # Throttling would let the daemon run while the worker is between two calls.
 echo -1 >/proc/sys/kernel/sched_rt_runtime_us || exit
 echo 32768 >/proc/sys/kernel/pid_max || exit
 # Some distributions turn io_uring off.
 [ ! -e /proc/sys/kernel/io_uring_disabled ] || echo 0 >/proc/sys/kernel/io_uring_disabled
-{selftest.LOAD_POLICY}"""
-_OPTIONS = "--disposable --slow --policy /policy --transcript /out/transcript"
+"""
+_OPTIONS = "--disposable --slow --transcript /out/transcript"
 
 
 def program() -> Program:
@@ -131,10 +145,7 @@ class Run:
 
 
 def batch_job(kernel: Kernel, batch: Sequence[Case]) -> Job:
-    files: dict[str, Path | bytes] = {
-        "/policy": selftest.selinux_policy(),
-        "/script": script(batch).encode(),
-    }
+    files: dict[str, Path | bytes] = {"/script": script(batch).encode()}
     if (module := kernel.path / "audit_benchmark.ko").exists():
         files["/audit_benchmark.ko"] = module
     shell, options = PREPARE, _OPTIONS
@@ -144,11 +155,15 @@ def batch_job(kernel: Kernel, batch: Sequence[Case]) -> Job:
             # With no loop device, the cases that need one skip.
             shell += f"losetup /dev/loop{number} /{kind}.image 2>/dev/null\n"
             options += f" --{kind} /dev/loop{number}"
+    selinux = kernel.security_module != "AppArmor" or any(needs(case, "selinux") for case in batch)
+    if selinux:
+        options += " --policy /policy"
     # A failed expectation is a result. Any other failure writes to stderr.
     shell += f"audit_records {options} /script\n! test -s /out/stderr\n"
     # Distributions allow that, and some cases need it.
     cmdline = (*CMDLINE, "bdev_allow_write_mounted=1")
-    return Job(shell, files, [program()], cmdline, memory_mb=512, timeout=900)
+    job = Job(shell, files, [program()], cmdline, memory_mb=512, timeout=900)
+    return (selftest.under_selinux if selinux else selftest.under_own_module)(kernel, job)
 
 
 def _read_run(outcome: Outcome, batch: Sequence[Case]) -> Run:
@@ -168,3 +183,9 @@ def run(kernel: Kernel, batch: Sequence[Case], *, keep: bool = False) -> Run:
     result = _read_run(outcome, batch)
     shutil.rmtree(outcome.path)
     return result
+
+
+def labels_match(kernel: Kernel) -> bool:
+    """Whether a rule on an SELinux label can match. In some trees none ever does."""
+    probe = Case("labels", ("needs selinux label_rules",))
+    return not run(kernel, [probe], keep=True).transcripts[0].lacks

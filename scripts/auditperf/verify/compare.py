@@ -163,7 +163,8 @@ class Pair:
             for line in case.lines
             if line != "lock" and not line.startswith(("#", "needs ", "memory", "rules "))
         )
-        bare = Case(case.title, tuple(lines))
+        module = ["needs selinux"] if cases.needs(case, "selinux") else []
+        bare = Case(case.title, (*module, *lines))
         for prelude in ([], [_EARLIER_REMOVAL]):
             after = ", once the kernel has removed a rule itself" if prelude else ""
             whole = self.reproduce(found.origin, [*prelude, bare], f"The whole case{after}:")

@@ -50,17 +50,18 @@ class Tally:
     failure: str | None = None
 
 
-def _job(script: str, *cmdline: str) -> Job:
+def _job(kernel: Kernel, script: str, *cmdline: str) -> Job:
     here = Path(__file__).parent
     own = sorted([here / "delivery.h", here / "delivery_calls.c"])
-    return Job(
+    job = Job(
         cases.PREPARE + script,
-        {"/policy": selftest.selinux_policy()},
+        {},
         [cases.helper(here / "delivery.c", "fixture.c", own=own, flags=["-static"])],
         (*cases.CMDLINE, "audit=1", "kmemleak=off", *cmdline),
         memory_mb=512,
         timeout=1800,
     )
+    return selftest.under_own_module(kernel, job)
 
 
 def parse(text: str) -> dict[str, list[str]]:
@@ -110,22 +111,23 @@ def _through_auditd(kernel: Kernel) -> dict[str, list[str]]:
     script = workload.with_auditd(_LOGGED, f"{_RUN} calls || exit\n")
     script += f"ausearch --input {workload.AUDIT_LOG} --key calls --raw >/log || exit\n"
     script += "".join(f"echo case {tool}; {tool} --input /log || exit\n" for tool in _READERS)
-    job = workload.equip_auditd(_job(script))
+    job = workload.equip_auditd(_job(kernel, script))
     job = replace(job, audit_tools=[*job.audit_tools, "ausearch", "aureport"])
     return parse(_WHEN.sub("T", _MACHINE.cached(kernel, job).read()))
 
 
 def _observe(kernel: Kernel) -> Cases:
-    return parse(_MACHINE.cached(kernel, _job(f"{_RUN}\n")).read()) | _through_auditd(kernel)
+    return parse(_MACHINE.cached(kernel, _job(kernel, f"{_RUN}\n")).read()) | _through_auditd(
+        kernel
+    )
 
 
 def stalls(kernel: Kernel, cpus: int) -> dict[str, int]:
     """For each line-up of waiters.c, the rounds that left a task asleep on an empty backlog."""
     script = f'{cases.PREPARE}audit_waiters "$(pidof kauditd)" {_ROUNDS} {" ".join(_LINEUPS)}\n'
     program = cases.helper(Path(__file__).with_name("waiters.c"))
-    job = Job(
-        script, {"/policy": selftest.selinux_policy()}, [program], (*cases.CMDLINE, "audit=1"), cpus
-    )
+    job = Job(script, {}, [program], (*cases.CMDLINE, "audit=1"), cpus)
+    job = selftest.under_own_module(kernel, job)
     lines = (_MACHINE if cpus == 1 else cases.MACHINE).cached(kernel, job).read().splitlines()
     return {lineup: int(count) for lineup, count in map(str.split, lines)}
 
@@ -178,7 +180,7 @@ def judge_faults(lines: Sequence[str], kunit: str, *, has_kunit: bool = False) -
 
 
 def under_faults(kernel: Kernel) -> Tally:
-    job = _job(f"{_FAULTS}{_RUN} faults\n", "kunit.enable=1", "kunit.autorun=1")
+    job = _job(kernel, f"{_FAULTS}{_RUN} faults\n", "kunit.enable=1", "kunit.autorun=1")
     try:
         outcome = _MACHINE.cached(kernel, job)
     except Error as failure:

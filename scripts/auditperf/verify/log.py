@@ -52,17 +52,14 @@ class Log:
         return [event for event in found.values() if "type=SYSCALL " in event]
 
 
-def job() -> Job:
+def job(kernel: Kernel) -> Job:
     files: dict[str, Path | bytes] = {
-        "/policy": selftest.selinux_policy(places.XATTR_LABELS),
         "/xfs.image": places.image("xfs"),
         **{f"/{name}": _HERE / name for name in ("log_guest.sh", "log_session.sh")},
     }
-    script = f"if grep -q selinuxfs /proc/filesystems; then\n{selftest.LOAD_POLICY}fi\n"
-    tool = programs.compile_c("log_tool", [_HERE / "log_tool.c"], ["-static"])
-    return workload.equip_auditd(
-        Job(f"{script}sh /log_guest.sh\n", files, [tool], cases.CMDLINE, memory_mb=512, timeout=900)
-    )
+    tool = programs.ours("log_tool", [_HERE / "log_tool.c"], ["-static"])
+    plain = Job("sh /log_guest.sh\n", files, [tool], cases.CMDLINE, memory_mb=512, timeout=900)
+    return selftest.under_own_module(kernel, workload.equip_auditd(plain), places.XATTR_LABELS)
 
 
 def _without_spare_arguments(record: str) -> str:
@@ -111,7 +108,7 @@ def compare(pair: Pair) -> tuple[Log, str | None]:
     """The unpatched kernel's log, and the failure if there is one."""
 
     def observe(kernel: Kernel) -> Log:
-        return read(cases.MACHINE.cached(kernel, job()))
+        return read(cases.MACHINE.cached(kernel, job(kernel)))
 
     base = observe(pair.base)
     try:

@@ -2,6 +2,9 @@
 # In a guest: an administrator's work on XFS and in a container, one process at a time.
 set -eu
 printf 1000 >/proc/self/loginuid
+if [ -e /sys/kernel/security/apparmor ]; then
+	printf 'changeprofile user_r' >/proc/self/attr/current
+fi
 
 # Through log_tool, each command is a real execve, whatever busybox's shell has built in.
 root() { log_tool as 0 "$@"; }
@@ -60,6 +63,8 @@ for top in /srv/host /container; do
 	if [ -e /sys/fs/selinux/enforce ]; then
 		root log_tool set etc/motd security.selinux system_u:object_r:secret_t:s0
 		refused user cat etc/motd
+	else
+		refused root touch etc/secret
 	fi
 	user rm home/project/final home/project/hard home/project/soft
 	user rmdir home/project

@@ -142,9 +142,11 @@ class Verification:
 
     def _scenarios(self, pair: Pair) -> PartResult:
         chosen = [case for case in cases.scenarios() if self.slow or not cases.is_slow(case)]
-        # The user's tree may depart from the known ones in a few places.
-        spare = len(chosen) // 8 if self.builder.source.from_user else 0
-        return _compared("scenarios", pair, compare.compare(pair, [chosen], spare))
+        # The user's tree or config may depart from the known ones in a few places.
+        own = self.builder.source.from_user or pair.base.profile.user_config
+        spare = len(chosen) // 8 if own else 0
+        tally = compare.compare(pair, cases.boots(pair.base, chosen), spare)
+        return _compared("scenarios", pair, tally)
 
     def _rule_file(self, pair: Pair) -> PartResult:
         assert self.rules

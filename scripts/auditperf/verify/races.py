@@ -216,19 +216,21 @@ class Tally:
 
 
 def run_sequences(kernel: Kernel, sequences: Sequence[_Case]) -> dict[_Case, Seen]:
+    script = "".join(";".join(race.lines()) + "\n" for race in sequences)
+    if kernel.source.from_user and not cases.labels_match(kernel):
+        # A holder fails anyway, so with its label last it is still reached, and still replaced.
+        script = script.replace(f" {_LABEL}", "").replace(_HOLD, f"{_HOLD} {_LABEL}")
     job = Job(
         f"{cases.PREPARE}{_AWAIT_CLOCK}audit_races /script\n",
-        {
-            "/policy": selftest.selinux_policy(),
-            "/script": "".join(";".join(race.lines()) + "\n" for race in sequences).encode(),
-        },
+        {"/script": script.encode()},
         [cases.helper(Path(__file__).with_name("races.c"), "log.c")],
         # Zeroing shows a rule that is freed under the reader.
         (*cases.CMDLINE, "init_on_free=1", "rcupdate.rcu_cpu_stall_suppress=1"),
         cpus=2,
         timeout=300 + len(sequences) / 4,
     )
-    lines = cases.MACHINE.cached(kernel, job).read().replace('"', "").splitlines()
+    outcome = cases.MACHINE.cached(kernel, selftest.under_selinux(kernel, job))
+    lines = outcome.read().replace('"', "").splitlines()
     return {
         race: Seen(int(count), " and ".join(keys) or None)
         for race, (count, *keys) in zip(sequences, map(str.split, lines), strict=True)

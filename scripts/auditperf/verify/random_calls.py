@@ -55,7 +55,10 @@ _RARE = (
     'setxattr "F" "security.selinux" "user_u:object_r:data_t:s1" 25 0',
 )
 LOGIN = 'open "/proc/self/loginuid" O_WRONLY;write 3 "1000" 4;close 3'
-DOMAIN = 'open "/proc/self/attr/current" O_WRONLY;write 3 "user_u:user_r:user_t:s1" 23;close 3'
+DOMAIN = (
+    'open "/proc/self/attr/current" O_WRONLY;without apparmor write 3 "user_u:user_r:user_t:s1" 23;'
+    'with apparmor write 3 "changeprofile%20user_r" 20;close 3'
+)
 # These can make the kernel remove rules itself.
 _REMOVALS = (
     *('rmdir "empty"', 'rmdir "opt"', 'rmdir "empty";mkdir "empty" 0777', 'rmdir "empty";trim'),

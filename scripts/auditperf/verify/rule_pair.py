@@ -139,7 +139,7 @@ def _on_one_host(rules: RuleSet, other: RuleSet) -> RuleSet:
 def _load(kernel: Kernel, rules: RuleSet) -> tuple[LoadedRules, list[str]]:
     with ui.progress(f"{kernel.label}: loading {rules.name}"):
         outcome = cases.MACHINE.cached(
-            kernel, loader.inspection_job(rules, user_rules.listing_job())
+            kernel, loader.inspection_job(rules, user_rules.listing_job(kernel))
         )
     return loader.inspected(rules, outcome), outcome.read().splitlines()
 

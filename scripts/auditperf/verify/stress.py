@@ -95,8 +95,8 @@ def run(kernel: Kernel, seconds: int, load: Load = CHECKED) -> Stress:
     records = "full" if load.checked else "brief"
     script = _SCRIPT.format(arguments=f"{seconds} {load.calls} {load.changes} {records}")
     job = Job(
-        selftest.LOAD_POLICY + (_BEFORE_CHECKS + script + _CHECKS if load.checked else script),
-        {"/policy": selftest.selinux_policy()},
+        _BEFORE_CHECKS + script + _CHECKS if load.checked else script,
+        {},
         [program()],
         cmdline=(
             "rcupdate.rcu_expedited=1",
@@ -111,7 +111,7 @@ def run(kernel: Kernel, seconds: int, load: Load = CHECKED) -> Stress:
         timeout=seconds + 1800 + load.calls / 50,
     )
     try:
-        outcome = cases.MACHINE.run(kernel, job)
+        outcome = cases.MACHINE.run(kernel, selftest.under_selinux(kernel, job))
     except Error as failure:
         return Stress({}, str(failure))
     counts = {name: int(value) for name, value in map(str.split, outcome.read().splitlines())}

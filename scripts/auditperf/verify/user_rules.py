@@ -33,15 +33,15 @@ _WIDTHS = {"": "b64", "b32 ": "b32"}
 LAST_SYSCALL = 500
 
 
-def listing_job() -> Job:
+def listing_job(kernel: Kernel) -> Job:
     """Prints the rules as script lines, once loader.equip() has given it some."""
-    script = f"{selftest.LOAD_POLICY}{loader.LOAD}audit_records --list\n"
-    return Job(script, {"/policy": selftest.selinux_policy()}, [cases.program()], timeout=900)
+    job = Job(f"{loader.LOAD}audit_records --list\n", programs=[cases.program()], timeout=900)
+    return selftest.under_own_module(kernel, job)
 
 
 def listed(kernel: Kernel, rules: RuleSet) -> list[str]:
     """The rules as script lines: what the real auditctl made of them."""
-    outcome = cases.MACHINE.cached(kernel, loader.equip(listing_job(), rules))
+    outcome = cases.MACHINE.cached(kernel, loader.equip(listing_job(kernel), rules))
     loader.loaded(rules, outcome).warn()
     if lines := outcome.read().splitlines():
         return lines

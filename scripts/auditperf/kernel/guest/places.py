@@ -104,7 +104,7 @@ def staged(kernel: Kernel, job: Job) -> Job:
     files = {f"/{kind}.image": image(kind) for kind in DISKS if f"attach {kind} " in mounts}
     if TREE in named:
         files["/xfs.image"] = image("xfs", 64)
-    if "selinux" in kernel.profile.fragments:
+    if "selinux" in kernel.profile.fragments and kernel.security_module == "SELinux":
         files["/policy"] = selftest.selinux_policy(XATTR_LABELS + _LABELS)
         script += selftest.LOAD_POLICY
     return replace(

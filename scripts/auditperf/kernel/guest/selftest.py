@@ -1,11 +1,13 @@
-"""What guests take from selftests/: the benchmark, and the scenarios' SELinux policy."""
+"""What guests take from selftests/: the benchmark, and the scenarios' security policies."""
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache as memoize
 from pathlib import Path
 
 from auditperf.core import cache, data, proc
+from auditperf.kernel.build import Kernel
 from auditperf.kernel.guest import programs
 from auditperf.kernel.guest.job import Job
 from auditperf.kernel.guest.programs import Program
@@ -17,6 +19,12 @@ dd if=/policy of=/sys/fs/selinux/load bs=1M 2>/dev/null || exit
 echo 1 >/sys/fs/selinux/enforce
 """
 """Shell that loads the file /policy, and enforces it."""
+_LOAD_PROFILES = """\
+mount -t securityfs securityfs /sys/kernel/security || exit
+parse() { apparmor_parser --config-file /dev/null --quiet --skip-cache --stdout "$@" /profiles; }
+parse >/profiles.enforce && parse --Complain >/profiles.complain || exit
+dd if=/profiles.enforce of=/sys/kernel/security/apparmor/.load bs=1M 2>/dev/null || exit
+"""
 
 
 def source_files() -> list[Path]:
@@ -55,3 +63,30 @@ def selinux_policy(more: str = "") -> Path:
         proc.output([programs.find("checkpolicy"), *options], cwd=directory)
 
     return cache.entry("programs", f"policy-{cache.digest(source)}", fill) / "policy"
+
+
+def choosing_selinux(kernel: Kernel) -> tuple[str, ...]:
+    """For the command line of a kernel that has SELinux, but may start another module."""
+    return () if kernel.security_module == "SELinux" else ("security=selinux",)
+
+
+def under_selinux(kernel: Kernel, job: Job, more: str = "") -> Job:
+    """`job` with SELinux enforcing our policy and `more`, whichever module the kernel prefers."""
+    return replace(
+        job,
+        script=LOAD_POLICY + job.script,
+        files={"/policy": selinux_policy(more), **job.files},
+        cmdline=(*job.cmdline, *choosing_selinux(kernel)),
+    )
+
+
+def under_own_module(kernel: Kernel, job: Job, more: str = "") -> Job:
+    """Like under_selinux(), but a kernel that prefers AppArmor keeps it and gets our profiles."""
+    if kernel.security_module != "AppArmor":
+        return under_selinux(kernel, job, more)
+    return replace(
+        job,
+        script=_LOAD_PROFILES + job.script,
+        files={"/profiles": data.SELFTESTS / "audit_records/profiles", **job.files},
+        programs=[*job.programs, programs.packaged("apparmor_parser", "apparmor")],
+    )

@@ -127,9 +127,9 @@ def job(
         # Without this file, libselinux tells `id -Z` and the like that SELinux is off.
         files["/etc/selinux/config"] = b"SELINUX=enforcing\n"
     script = f"chmod +x {_TOOLS}/bin/service\nexec sh {_TOOLS}/connect.sh </dev/null\n"
-    plain = Job(
-        script, files, audit_tools=_PROGRAMS, cmdline=("audit=1", "audit_backlog_limit=8192")
-    )
+    selinux = selftest.choosing_selinux(kernel) if enforcing else ()
+    cmdline = ("audit=1", "audit_backlog_limit=8192", *selinux)
+    plain = Job(script, files, audit_tools=_PROGRAMS, cmdline=cmdline)
     return replace(loader.equip(plain, rules) if rules else plain, check=False)
 
 

@@ -108,6 +108,14 @@ def test_timings_are_quoted_only_beside_a_steady_control(tmp_path, control, nois
     assert ("110.2" in letter) == quoted
 
 
+def test_a_result_for_arm64_says_so_and_stays_out_of_a_letter(tmp_path):
+    measured = steps_result(0, 0)
+    measured.kernels[0].update(step="tuning/2", patches="its code", arch="arm64")
+    assert " (arm64) under " in report(tmp_path, measured)
+    step = SimpleNamespace(name="tuning/2", digest="its code", patches=[1, 2])
+    assert not figures.paragraphs(tmp_path, "5.10", step)
+
+
 def test_report_searches_directories_and_names_what_it_skips(tmp_path, capsys):
     for name in "ab":
         store.save(steps_result(), tmp_path / "results" / name)

@@ -4,7 +4,7 @@ import pytest
 
 from auditperf.verify import delivery
 
-SYSCALL = "unicast 1300 short=16 audit({}): arch=c000003e syscall=21 ppid={} pid={} key=k"
+SYSCALL = "unicast 1300 short=16 audit({}): arch=c000003e a0=ffffff9c ppid={} pid={} key=k"
 EOE = "unicast 1320 short=16 audit({}): "
 
 

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 CFLAGS += -O2 -Wall $(KHDR_INCLUDES)
-# Calls through int $0x80 need addresses below 4 GiB.
+# 32-bit calls need addresses below 4 GiB.
 LDFLAGS += -no-pie
 
-ifneq ($(filter x86_64%,$(shell $(CC) -dumpmachine)),)
+ifneq ($(filter x86_64% aarch64%,$(shell $(CC) -dumpmachine)),)
 TEST_GEN_PROGS := audit_records
 TEST_FILES := scenarios policy.conf profiles
 endif

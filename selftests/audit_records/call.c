@@ -10,28 +10,30 @@
  */
 #include "records.h"
 
+#include <stdalign.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #define BLOCK_BYTES	256
+#define LARGEST_PAGE	65536
 
 /* Static, so addresses are the same on every boot and fit a 32-bit call. */
-static __u64 arena[1 << 17];
-static size_t used;
+alignas(LARGEST_PAGE) __u64 call_memory[CALL_MEMORY_WORDS];
+static size_t used = CALL_MEMORY_RESERVED / 8;
 
 static void *allocate(size_t size)
 {
-	void *start = arena + used;
+	void *start = call_memory + used;
 
 	used += (size + 7) / 8;
-	if (used > ARRAY_SIZE(arena))
+	if (used > ARRAY_SIZE(call_memory))
 		die("too many calls in a row");
 	return memset(start, 0, size);
 }
 
 void call_release_all(void)
 {
-	used = 0;
+	used = CALL_MEMORY_RESERVED / 8;
 }
 
 static char *quoted(char **text, const char *closer)
@@ -122,6 +124,7 @@ void call_parse(char *line, struct call *call)
 	call->traced = take_word(&line, "traced");
 	call->forked = take_word(&line, "fork") || call->traced;
 	call->b32 = take_word(&line, "b32");
+	call->forked |= call->b32 && B32_NEEDS_CHILD;
 	call->route = take_word(&line, "inline") ? URING_INLINE :
 		      take_word(&line, "async") ? URING_ASYNC :
 		      take_word(&line, "linked") ? URING_LINKED :
@@ -131,7 +134,6 @@ void call_parse(char *line, struct call *call)
 	if (call->stalls && (call->forked || call->route == URING_LINKED))
 		die("a call that needs a child cannot stall");
 	name = next_word(&line);
-	call->nr = call->route == DIRECT ? syscall_number(name, call->b32) : uring_number(name);
 	for (size_t i = 0; i < ARRAY_SIZE(call->args); i++) {
 		char *word = next_word(&line);
 
@@ -141,4 +143,6 @@ void call_parse(char *line, struct call *call)
 	}
 	if (*line)
 		die("too many arguments");
+	call->nr = call->route == DIRECT ? syscall_arrange(name, call->b32, call->args) :
+					   uring_number(name);
 }

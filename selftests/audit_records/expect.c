@@ -6,7 +6,8 @@
  *
  * The pattern lists every record in order, and ; starts another event. In
  * brackets are texts that the record has or, after !, lacks. TYPE? is an optional
- * record. PROCTITLE, EOE and the worker's handoff are passed over.
+ * record. PROCTITLE, EOE and the worker's handoff are passed over. arch=b64,
+ * arch=b32, syscall=NAME and syscall=b32:NAME stand for this machine's numbers.
  */
 #include "records.h"
 
@@ -40,6 +41,21 @@ static void advance(struct cursor *at)
 	at->record = NULL;
 }
 
+static const char *with_numbers(char *text)
+{
+	static char field[32];
+
+	if (!strcmp(text, "arch=b64") || !strcmp(text, "arch=b32"))
+		sprintf(field, "arch=%lx ", number(text + 5));
+	else if (!strncmp(text, "syscall=b32:", 12))
+		sprintf(field, "syscall=%ld ", syscall_number(text + 12, true));
+	else if (!strncmp(text, "syscall=", 8) && text[8] >= 'a')
+		sprintf(field, "syscall=%ld ", syscall_number(text + 8, false));
+	else
+		return text;
+	return field;
+}
+
 static bool matches(const char *record, char *word)
 {
 	if (!record || !has_type(record, strsep(&word, "[?")))
@@ -49,7 +65,7 @@ static bool matches(const char *record, char *word)
 		bool wanted = *text != '!';
 
 		unescape(text);
-		if (!!strstr(record, text + !wanted) != wanted)
+		if (!!strstr(record, with_numbers(text + !wanted)) != wanted)
 			return false;
 	}
 	return true;

@@ -7,7 +7,8 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
-#define LOAD_ADDRESS 0x10000
+#define LOAD_ADDRESS	0x10000
+#define CODE_BYTES	(sizeof(CODE64) - 1)
 
 /* More inodes than two boots of a guest differ by, and a multiple of the hash's size. */
 #define BOOT_INODES	8192
@@ -39,49 +40,30 @@ static const struct node {
 	{ "bin", S_IFDIR | 0755 },
 };
 
-/* Each program calls getpid() and exit_group(0). */
-static const unsigned char code64[] = {
-	0xb8, 39, 0, 0, 0, 0x0f, 0x05, 0xb8, 231, 0, 0, 0, 0x0f, 0x05
-};
-
-static const unsigned char code32[] = {
-	0xb8, 20, 0, 0, 0, 0xcd, 0x80, 0xb8, 252, 0, 0, 0, 0xcd, 0x80
-};
-
-#define PROGRAM(bits, file_t, segment_t, machine)				\
+#define PROGRAM(bits, file_t, segment_t, flags)					\
 static const struct {								\
 	file_t file;								\
 	segment_t segment;							\
 } headers##bits = {								\
-	.file = {								\
-		.e_ident = { 0x7f, 'E', 'L', 'F', ELFCLASS##bits, 1, 1 },	\
-		.e_type = ET_EXEC,						\
-		.e_machine = machine,						\
-		.e_version = EV_CURRENT,					\
-		.e_entry = LOAD_ADDRESS + sizeof(headers##bits),		\
-		.e_phoff = sizeof(file_t),					\
-		.e_ehsize = sizeof(file_t),					\
-		.e_phentsize = sizeof(segment_t),				\
-		.e_phnum = 1,							\
-	},									\
+	.file = ELF_FILE(bits, LOAD_ADDRESS + sizeof(headers##bits), flags),	\
 	.segment = {								\
 		.p_type = PT_LOAD,						\
 		.p_flags = PF_R | PF_X,						\
 		.p_vaddr = LOAD_ADDRESS,					\
-		.p_filesz = sizeof(headers##bits) + sizeof(code##bits),		\
-		.p_memsz = sizeof(headers##bits) + sizeof(code##bits),		\
+		.p_filesz = sizeof(headers##bits) + CODE_BYTES,			\
+		.p_memsz = sizeof(headers##bits) + CODE_BYTES,			\
 	},									\
 }
 
-PROGRAM(64, struct elf64_hdr, struct elf64_phdr, EM_X86_64);
-PROGRAM(32, struct elf32_hdr, struct elf32_phdr, EM_386);
+PROGRAM(64, struct elf64_hdr, struct elf64_phdr, 0);
+PROGRAM(32, struct elf32_hdr, struct elf32_phdr, ELF_FLAGS32);
 
 static void write_program(const char *path, const void *headers, size_t size, const void *code)
 {
 	int fd = check(creat(path, 0755), path);
 
 	check(write(fd, headers, size), path);
-	check(write(fd, code, sizeof(code64)), path);
+	check(write(fd, code, CODE_BYTES), path);
 	close(fd);
 }
 
@@ -137,8 +119,8 @@ void fixture_create(bool labels)
 	check(link("d/f", "e/hard"), "e/hard");
 	check(symlink("../d/f", "e/soft"), "e/soft");
 	check(lchown("e/soft", 1001, 1001), "e/soft");
-	write_program("bin/b64", &headers64, sizeof(headers64), code64);
-	write_program("bin/b32", &headers32, sizeof(headers32), code32);
+	write_program("bin/b64", &headers64, sizeof(headers64), CODE64);
+	write_program("bin/b32", &headers32, sizeof(headers32), CODE32);
 	check(mkfifo(GATE, 0666), GATE);
 }
 
@@ -152,7 +134,7 @@ void fixture_make(char *path)
 		*slash = '/';
 	}
 	if (!mknod(path, S_IFREG | 0755, 0))
-		write_program(path, &headers64, sizeof(headers64), code64);
+		write_program(path, &headers64, sizeof(headers64), CODE64);
 }
 
 void fixture_destroy(void)

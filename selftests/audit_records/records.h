@@ -19,6 +19,8 @@
 #include <linux/audit.h>
 #include <linux/netlink.h>
 
+#include "arch.h"
+
 #ifndef ARRAY_SIZE
 #define ARRAY_SIZE(a) (sizeof(a) / sizeof((a)[0]))
 #endif
@@ -40,6 +42,20 @@
 
 #define MAX_MESSAGE	9216
 #define LIST_URING	7
+
+/* The header of a program that has one segment. */
+#define ELF_FILE(bits, entry, flags) {					\
+	.e_ident = { 0x7f, 'E', 'L', 'F', ELFCLASS##bits, 1, 1 },	\
+	.e_type = ET_EXEC,						\
+	.e_machine = ELF_MACHINE##bits,					\
+	.e_version = EV_CURRENT,					\
+	.e_entry = entry,						\
+	.e_phoff = sizeof(struct elf##bits##_hdr),			\
+	.e_flags = flags,						\
+	.e_ehsize = sizeof(struct elf##bits##_hdr),			\
+	.e_phentsize = sizeof(struct elf##bits##_phdr),			\
+	.e_phnum = 1,							\
+}
 
 /* util.c */
 struct name {
@@ -66,6 +82,7 @@ extern const struct name record_types[];
 
 long number(char *text);
 long syscall_number(const char *name, bool b32);
+long syscall_arrange(const char *name, bool b32, long args[6]);
 long uring_number(const char *name);
 
 /* netlink.c */
@@ -111,8 +128,17 @@ struct call {
 	long result;
 };
 
+/* What arguments point to. Its start is left to b32.c. */
+#define CALL_MEMORY_RESERVED	256
+#define CALL_MEMORY_WORDS	131072
+extern __u64 call_memory[CALL_MEMORY_WORDS];
+
 void call_parse(char *line, struct call *call);
 void call_release_all(void);
+
+/* b32.c */
+void b32_setup(void);
+long b32_call(long nr, const long args[6]);
 
 /* spawn.c */
 pid_t spawn(pid_t pid, __u64 flags, void *stack, size_t size, void (*run)(void));
@@ -122,7 +148,6 @@ void set_priority(pid_t pid, int priority);
 /* worker.c */
 extern pid_t worker_pid;
 
-long raw_syscall(long nr, const long args[6]);
 #define RAW(nr, ...) raw_syscall(__NR_##nr, (const long[6]) { __VA_ARGS__ })
 
 void worker_setup(void);

@@ -166,7 +166,7 @@ static bool names_are_32(const struct audit_rule_data *rule)
 {
 	for (int i = rule->field_count - 1; i >= 0; i--)
 		if (rule->fields[i] == AUDIT_ARCH)
-			return (rule->values[i] == AUDIT_ARCH_I386) ==
+			return (rule->values[i] == ARCH_B32) ==
 			       (rule->fieldflags[i] == AUDIT_EQUAL);
 	return false;
 }
@@ -245,9 +245,9 @@ void rule_print(const struct audit_rule_data *rule)
 		if (is_string(rule->fields[i])) {
 			print_escaped(string, rule->values[i]);
 			string += rule->values[i];
-		} else if (rule->values[i] == AUDIT_ARCH_X86_64) {
+		} else if (rule->values[i] == ARCH_B64) {
 			printf("b64");
-		} else if (rule->values[i] == AUDIT_ARCH_I386) {
+		} else if (rule->values[i] == ARCH_B32) {
 			printf("b32");
 		} else {
 			printf("%u", rule->values[i]);

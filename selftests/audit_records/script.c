@@ -427,12 +427,12 @@ static bool b32_works;
 
 static bool try_b32(void)
 {
-	struct call call = { .nr = syscall_number("getpid", true), .b32 = true, .forked = true };
+	struct call call = { syscall_number("close", true), { -1 }, .b32 = true, .forked = true };
 
 	worker_start();
 	worker_run(&call, 1, false);
 	worker_stop();
-	return call.result > 0;
+	return call.result == -EBADF;
 }
 
 static bool has_feature(const char *name)

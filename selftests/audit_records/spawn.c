@@ -14,7 +14,6 @@ static pid_t clone_into(pid_t pid, __u64 flags, void *stack, size_t size, void (
 {
 	static struct clone_args args;
 	static pid_t wanted;
-	long result;
 
 	wanted = pid;
 	args = (struct clone_args){
@@ -25,17 +24,7 @@ static pid_t clone_into(pid_t pid, __u64 flags, void *stack, size_t size, void (
 		.set_tid = pid ? (uintptr_t)&wanted : 0,
 		.set_tid_size = !!pid,
 	};
-	asm volatile("xor %%r10d, %%r10d\n\t"
-		     "syscall\n\t"
-		     "test %%eax, %%eax\n\t"
-		     "jnz 1f\n\t"
-		     "and $-16, %%rsp\n\t"
-		     "call *%%rbx\n"
-		     "1:"
-		     : "=a"(result)
-		     : "0"(__NR_clone3), "D"(&args), "S"(CLONE_ARGS_SIZE_VER1), "d"(0), "b"(run)
-		     : "rcx", "r10", "r11", "memory");
-	return result;
+	return raw_clone3(&args, CLONE_ARGS_SIZE_VER1, run);
 }
 
 /* Start a task in run(), with the given pid if that can be had. */

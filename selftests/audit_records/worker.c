@@ -12,13 +12,15 @@
 
 #include <poll.h>
 #include <signal.h>
+#include <stddef.h>
 #include <sys/fanotify.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
-#include <sys/reg.h>
 #include <sys/uio.h>
+#include <sys/user.h>
 #include <sys/wait.h>
 #include <linux/capability.h>
+#include <linux/elf.h>
 #include <linux/securebits.h>
 
 #define STACK_BYTES	65536
@@ -44,28 +46,6 @@ static int guard = -1;
 
 static char byte;
 static struct iovec vector = { &byte, 1 };
-
-long raw_syscall(long nr, const long args[6])
-{
-	register long r10 asm("r10") = args[3];
-	register long r8 asm("r8") = args[4];
-	register long r9 asm("r9") = args[5];
-
-	asm volatile("syscall"
-		     : "+a"(nr)
-		     : "D"(args[0]), "S"(args[1]), "d"(args[2]), "r"(r10), "r"(r8), "r"(r9)
-		     : "rcx", "r11", "memory");
-	return nr;
-}
-
-static long raw_syscall32(long nr, const long args[6])
-{
-	asm volatile("int $0x80"
-		     : "+a"(nr)
-		     : "b"(args[0]), "c"(args[1]), "d"(args[2]), "S"(args[3]), "D"(args[4])
-		     : "r8", "r9", "r10", "r11", "memory");
-	return (int)nr;
-}
 
 static void peer_main(void);
 
@@ -96,7 +76,7 @@ static long make_call(const struct call *call)
 		return start_peer(call->nr);
 	if (call->route != DIRECT)
 		return uring_call(call);
-	return (call->b32 ? raw_syscall32 : raw_syscall)(call->nr, call->args);
+	return (call->b32 ? b32_call : raw_syscall)(call->nr, call->args);
 }
 
 static void child_main(void)
@@ -112,9 +92,23 @@ static void child_main(void)
 	RAW(exit_group, 0);
 }
 
+static void replace_call(pid_t pid, long nr)
+{
+#ifdef __x86_64__
+	RAW(ptrace, PTRACE_POKEUSER, pid, offsetof(struct user_regs_struct, orig_rax), nr);
+#else
+	static int number;
+	static struct iovec regset = { &number, sizeof(number) };
+
+	number = nr;
+	RAW(ptrace, PTRACE_SETREGSET, pid, NT_ARM_SYSTEM_CALL, (long)&regset);
+#endif
+}
+
 static void call_in_child(struct call *call)
 {
 	static char stack[STACK_BYTES];
+	static int status;
 	pid_t pid;
 
 	child_call = call;
@@ -128,10 +122,12 @@ static void call_in_child(struct call *call)
 		RAW(wait4, pid);
 		RAW(ptrace, PTRACE_SYSCALL, pid);
 		RAW(wait4, pid);
-		RAW(ptrace, PTRACE_POKEUSER, pid, ORIG_RAX * sizeof(long), call->nr);
+		replace_call(pid, call->nr);
 		RAW(ptrace, PTRACE_DETACH, pid);
 	}
-	RAW(wait4, pid);
+	RAW(wait4, pid, (long)&status);
+	if (call->b32 && B32_NEEDS_CHILD)
+		call->result = (signed char)WEXITSTATUS(status);
 }
 
 /* File modes apply even to uid 0, and no change of uid takes the other capabilities. */
@@ -182,8 +178,11 @@ static void peer_main(void)
 /* The handoff uses readv and writev, which leaves read and write to scripts. */
 bool is_handoff(const char *record)
 {
-	return strstr(record, " arch=c000003e syscall=19 ") ||
-	       strstr(record, " arch=c000003e syscall=20 ");
+	const char *fields = strstr(record, " arch=");
+	unsigned int arch, nr;
+
+	return fields && sscanf(fields, " arch=%x syscall=%u ", &arch, &nr) == 2 &&
+	       arch == ARCH_B64 && (nr == __NR_readv || nr == __NR_writev);
 }
 
 static void open_pipe(int ends[2])
@@ -201,6 +200,7 @@ void worker_setup(void)
 	CPU_SET(sched_getcpu(), &cpus);
 	check(sched_setaffinity(0, sizeof(cpus), &cpus), "pinning to a CPU");
 	set_priority(0, 1);
+	b32_setup();
 	for (struct task *task = tasks; task < tasks + TASKS; task++) {
 		open_pipe(task->go);
 		open_pipe(task->done);

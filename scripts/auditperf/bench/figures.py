@@ -51,7 +51,8 @@ def _ours(result: Result, step: Step) -> dict[str, str]:
 
 
 def _measures(result: Result, step: Step) -> bool:
-    if not result.select(step=step.name):
+    # A letter's figures are of x86-64, which a result does not name.
+    if not result.select(step=step.name) or any("arch" in each for each in result.kernels):
         return False
     digests = {k.get(catalog.DIGEST_KEY) for k in result.kernels if k.get("step") == step.name}
     if digests != {step.digest}:

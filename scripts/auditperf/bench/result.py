@@ -195,9 +195,14 @@ class Result:
 
     @property
     def linux(self) -> str:
-        """The base, or the version of a user's tree that is of another release."""
-        version = self.kernels[0]["version"] if self.kernels else self.base
-        return self.base if f"{version}.".startswith(f"{self.base}.") else version
+        """The base, or the version of a user's tree that is of another release.
+
+        An architecture other than x86-64 follows it.
+        """
+        kernel = self.kernels[0] if self.kernels else {"version": self.base}
+        version = kernel["version"]
+        name = self.base if f"{version}.".startswith(f"{self.base}.") else version
+        return f"{name} ({kernel['arch']})" if "arch" in kernel else name
 
     def added(
         self, step: str, case: str, syscall: str, loginuid: int | None, quantity: str = "call"

@@ -9,7 +9,7 @@ names or from --source.
 
 import argparse
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -99,6 +99,7 @@ def _steps(request: Request, base: str) -> list[Step]:
 def _daemon_verification(request: Request) -> Verification:
     if request.rules or request.replay or request.parts not in (None, [DAEMON_PART]):
         raise Error(f"{request.series} is for auditd, so only the part {DAEMON_PART} applies")
+    request.architecture().require_native("auditd is built with this machine's own libraries")
     source = sources.get(auditd.base_for(request.audit), request.source)
     if request.source:
         source = replace(source, base=plan.best(source.path, catalog.DAEMON).base)
@@ -116,7 +117,12 @@ def _verification(request: Request) -> Verification:
     replay = cases.parse(request.replay.read_text(errors="replace")) if request.replay else []
     if request.replay and not replay:
         raise Error(f"{request.replay} is not a script: no line begins with 'case '")
-    usual = PARTS if request.long else () if replay else USUAL_PARTS
+    arch = request.architecture()
+    if checked := [part for part in request.parts or () if part not in USUAL_PARTS]:
+        arch.require_native(f"the part {checked[0]} is written for x86-64")
+    usual: Sequence[str] = () if replay else USUAL_PARTS
+    if request.long:
+        usual = PARTS if arch.native else USUAL_PARTS
     rules = request.read_rules(request.rules) if request.rules else None
     return Verification(
         request.builder(),
@@ -143,6 +149,7 @@ def _results(request: Request) -> Iterator[tuple[Step, PartResult]]:
         name for name in ("each", "parts", "long", "seeds", "replay") if vars(request)[name]
     ]:
         raise Error(f"--against compares two rule files on one kernel, with no --{other[0]}")
+    request.architecture().require_native("--against knows only the syscalls of x86-64")
     pair = [request.read_rules(path) for path in (request.rules, request.against)]
     return ((catalog.BASELINE, found) for found in rule_pair.compare(request.builder(), *pair))
 

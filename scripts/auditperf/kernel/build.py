@@ -307,6 +307,8 @@ class Builder:
     def profile(self, kind: Profile) -> Profile:
         if kind.uml:
             self.arch.require_native("User-Mode Linux runs on this machine's own CPU")
+        if "stress" in kind.fragments:
+            self.arch.require_native("the profile stress is written for x86-64")
         # An x86 config does not describe UML.
         config = None if kind.uml else self.config
         kind = replace(

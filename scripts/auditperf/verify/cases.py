@@ -131,7 +131,7 @@ def program() -> Program:
 
 def helper(main: Path, *more: str, own: Sequence[Path] = (), flags: Sequence[str] = ()) -> Program:
     """A guest program that takes its rules and netlink, and `more`, from the kselftest."""
-    shared = ("records.h", "netlink.c", "rule.c", "names.c", "util.c", *more)
+    shared = ("records.h", "arch.h", "netlink.c", "rule.c", "names.c", "util.c", *more)
     files = [main, *own, *(SELFTEST / name for name in shared)]
     return programs.ours(f"audit_{main.stem}", files, [f"-I{SELFTEST}", *flags])
 

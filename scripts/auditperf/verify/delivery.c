@@ -307,7 +307,7 @@ int main(int argc, char **argv)
 	control = audit_open();
 	records = audit_become_daemon();
 	prioritize(0, DAEMON);
-	rule("-a always,exit -F arch=b64 -S access,connect,execve,fchmod,8 -F key=delivery");
+	rule("-a always,exit -F arch=b64 -S faccessat,connect,execve,fchmod,lseek -F key=delivery");
 	end();
 	if (argc > 2) {
 		plain("failed allocations", call_without_memory);

@@ -20,7 +20,7 @@ Cases = Mapping[str, Sequence[str]]
 # Time is counted in instructions, so a busy host cannot make a limit or a timeout fire.
 _MACHINE = Qemu("icount")
 _RUN = 'echo 0 >/proc/sys/kernel/printk_ratelimit; audit_delivery "$(pidof kauditd)"'
-_LOGGED = "-F arch=b64 -S access,connect,execve,lseek -F auid!=unset -k calls"
+_LOGGED = "-F arch=b64 -S faccessat,connect,execve,lseek -F auid!=unset -k calls"
 _READERS = (
     *(f"ausearch --format {form}" for form in ("raw", "interpret", "text", "csv")),
     *(f"aureport -i --summary --{kind}" for kind in ("syscall", "file", "executable", "key")),
@@ -33,6 +33,8 @@ dmesg | grep -E '(ok [0-9]+|ASSERTION|EXPECTATION).*(audit|FAILED)' >/out/kunit
 _LINEUPS = ("eesssseeeee", "sssssssssssseeee")
 _ROUNDS = 5
 _STAMP = re.compile(r"audit\((\d+\.\d{3}):(\d+)\): ")
+# The records of faccessat, the one call here that takes AT_FDCWD.
+_LOOKUP = re.compile(r"arch=.* a0=f+9c |cwd=")
 # The date, time and serial of an event, as ausearch writes them for people.
 _WHEN = re.compile(r"\d\d/\d\d/\d+|\d\d:\d\d:\d\d(\.\d+)?([:,]\d+)?")
 _PID = re.compile(r"(?<=pid=)[1-9]\d*")
@@ -73,9 +75,7 @@ def parse(text: str) -> dict[str, list[str]]:
 
         def stamp(found: re.Match[str]) -> str:
             # Only a call that has just set the clock has a time that is known.
-            known = title == "clock" and body.startswith(
-                ("arch=c000003e syscall=21 ", "cwd="), found.end()
-            )
+            known = title == "clock" and _LOOKUP.match(body, found.end())
             return f"audit({found[1] if known else 'T'}:{int(found[2]) - first}): "
 
         body = _STAMP.sub(stamp, body)

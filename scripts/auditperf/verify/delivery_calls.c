@@ -30,7 +30,7 @@ static char *run_of(char c, int length)
 
 static void look_up(const char *name)
 {
-	CALL(access, name, F_OK, 0, 0);
+	CALL(faccessat, AT_FDCWD, name, F_OK, 0);
 }
 
 void call_once(void)
@@ -41,7 +41,7 @@ void call_once(void)
 void call_burst(void)
 {
 	for (int i = 0; i < 40; i++)
-		CALL(access, ".", F_OK, 0, i);
+		CALL(faccessat, AT_FDCWD, ".", F_OK, i);
 }
 
 /* The rules do not cover the exit, so the child's only event is its execve. */

@@ -91,7 +91,7 @@ static void change(char *line)
 static void make_call(char *unused)
 {
 	command("a");
-	syscall(SYS_access, "holder/cover/file", F_OK, 0, 0);
+	syscall(SYS_faccessat, AT_FDCWD, "holder/cover/file", F_OK, 0);
 	command("d");
 }
 
@@ -236,7 +236,7 @@ int main(int argc, char **argv)
 		.enabled = 1,
 	};
 	/* With every syscall in its mask, it would count as a rule for signals. */
-	char quiet[] = "-a never,exclude -S access -F msgtype=CONFIG_CHANGE";
+	char quiet[] = "-a never,exclude -S faccessat -F msgtype=CONFIG_CHANGE";
 	char *script, *line;
 
 	if (argc != 2)

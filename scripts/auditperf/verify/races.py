@@ -44,7 +44,7 @@ _COVERS = {
 
 
 def _rule(action: str, fields: str, key: str) -> str:
-    return " ".join(f"{action},exit -S access {fields} -F key={key}".split())
+    return " ".join(f"{action},exit -S faccessat {fields} -F key={key}".split())
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
  * How a guest program talks to the plugin: by a NOP with a telling
- * displacement, which does nothing on any other machine.
+ * constant, which does nothing on any other machine.
  */
 #ifndef MARKS_H
 #define MARKS_H
@@ -12,7 +12,11 @@
 #define MARK_BEGIN	0x41504d31
 #define MARK_END	0x41504d32
 
+#ifdef __aarch64__
+#define MARK_TEXT(number)	"movz xzr, " #number " & 0xffff\n"
+#else
 #define MARK_TEXT(number)	"nopl " #number "(%%rax)\n"
+#endif
 #define MARK_ASM(mark)		MARK_TEXT(mark)
 #define MARK(mark)		({ asm volatile(MARK_ASM(mark) ::: "memory"); })
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A QEMU TCG plugin that counts what each x86-64 instruction does between two
- * marks, and feeds its memory accesses to models of an L1 data cache.
+ * A QEMU TCG plugin that counts what each x86-64 or arm64 instruction does between
+ * two marks, and feeds its memory accesses to models of an L1 data cache.
  *
  * Arguments: out=FILE or stores=FILE, and cache=SETSxWAYSxLINE for each model.
  * Each window is a line of out=: a JSON list with, for each instruction,
@@ -49,6 +49,7 @@ int qemu_plugin_version = PLUGIN_API;
 static struct cache caches[MAX_CACHES];
 static unsigned int nr_caches;
 static struct site *window, *previous;
+static enum kind (*classify)(const __u8 *code);
 static bool armed, counting;
 static __u64 plugin_id;
 static unsigned int counting_cpu;
@@ -82,7 +83,7 @@ static bool cache_misses(struct cache *cache, __u64 line)
 	return miss;
 }
 
-static enum kind classify(const __u8 *code)
+static enum kind classify_x86(const __u8 *code)
 {
 	static const char prefixes[] = "\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3";
 	__u32 mark;
@@ -116,6 +117,32 @@ static enum kind classify(const __u8 *code)
 			return CONDITIONAL;
 		return code[1] == 0x05 || code[1] == 0x07 ? JUMP : PLAIN; /* syscall, sysret */
 	}
+	return PLAIN;
+}
+
+static enum kind classify_arm64(const __u8 *code)
+{
+	__u32 insn, mark;
+
+	memcpy(&insn, code, sizeof(insn));
+	mark = (MARK_ARM & ~0xffff) | (insn >> 5 & 0xffff);
+	if ((insn & 0xffe0001f) == 0xd280001f && mark >= MARK_ARM && mark <= MARK_END)
+		return ARM + (mark - MARK_ARM);
+
+	if ((insn & 0xff000000) == 0x54000000 ||	/* b.cond */
+	    (insn & 0x7c000000) == 0x34000000)		/* cbz, tbz */
+		return CONDITIONAL;
+	if ((insn & 0x7c000000) == 0x14000000 ||	/* b, bl */
+	    (insn & 0xfe000000) == 0xd6000000 ||	/* br, blr, ret, eret */
+	    (insn & 0xffe0001f) == 0xd4000001)		/* svc */
+		return JUMP;
+	if ((insn & 0x3fe0fc00) == 0x38a0c000)		/* ldapr, which only loads */
+		return PLAIN;
+	if ((insn & 0x3f200c00) == 0x38200000 ||	/* ldadd and its like, swp */
+	    (insn & 0x3fa07c00) == 0x08a07c00 ||	/* cas */
+	    (insn & 0xbfa07c00) == 0x08207c00 ||	/* casp */
+	    (insn & 0x3fc00000) == 0x08000000)		/* stxr, stxp */
+		return ATOMIC;
 	return PLAIN;
 }
 
@@ -288,8 +315,10 @@ int qemu_plugin_install(__u64 id, const struct qemu_info *info, int argc, char *
 	if (info->api > NEWEST_API || (info->api >= 3 && PLUGIN_API < 3) ||
 	    (info->api >= 7 && PLUGIN_API < 7))
 		return refuse("this QEMU's plugin interface is not one that we know", "");
-	if (strcmp(info->target, "x86_64") || !info->system_emulation)
-		return refuse("the guest must be an x86-64 machine", "");
+	classify = !strcmp(info->target, "x86_64") ? classify_x86 :
+		   !strcmp(info->target, "aarch64") ? classify_arm64 : NULL;
+	if (!classify || !info->system_emulation)
+		return refuse("the guest must be an x86-64 or arm64 machine", "");
 	for (i = 0; i < argc; i++) {
 		stores |= !strncmp(argv[i], "stores=", 7);
 		if (!strncmp(argv[i], "out=", 4) || !strncmp(argv[i], "stores=", 7))

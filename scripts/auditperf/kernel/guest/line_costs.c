@@ -21,7 +21,6 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <x86intrin.h>
 
 #include "audit_netlink.h"
 #include "calls.h"
@@ -82,6 +81,19 @@ static unsigned int bucket_of(const struct audit_rule_data *rule)
 	return 0;
 }
 
+/* Under -icount these counters tick once an instruction. */
+static inline long instructions(void)
+{
+#ifdef __aarch64__
+	long ticks;
+
+	asm volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+	return ticks;
+#else
+	return __builtin_ia32_rdtsc();
+#endif
+}
+
 /* The least of a few counts has no timer tick in it. */
 static void count_here(unsigned int bucket, long *counts)
 {
@@ -96,10 +108,10 @@ static void count_here(unsigned int bucket, long *counts)
 	for (int i = 0; i < call_count; i++) {
 		counts[i] = LONG_MAX;
 		for (int repeat = 0; repeat < REPEATS; repeat++) {
-			long start = __rdtsc(), taken;
+			long start = instructions(), taken;
 			bool ok = calls[i]->loop(1);
 
-			taken = __rdtsc() - start;
+			taken = instructions() - start;
 			if (!ok)
 				err(1, "error: unexpected result from %s", calls[i]->name);
 			if (taken < counts[i])

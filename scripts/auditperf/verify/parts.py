@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from auditperf.core import ui
 from auditperf.core.decoding import require_keys
 from auditperf.core.document import Table
+from auditperf.core.errors import Error
 from auditperf.kernel import auditd, kconfig
 from auditperf.kernel.build import Builder, Kernel
 from auditperf.kernel.guest import audit
@@ -146,6 +147,8 @@ class Verification:
         own = self.builder.source.from_user or pair.base.profile.user_config
         spare = len(chosen) // 8 if own else 0
         tally = compare.compare(pair, cases.boots(pair.base, chosen), spare)
+        if lacking := sorted({"ext4", "xfs"} & set(tally.skipped.values())):
+            raise Error(f"{pair.base.label} cannot mount {' or '.join(lacking)} on a loop device")
         return _compared("scenarios", pair, tally)
 
     def _rule_file(self, pair: Pair) -> PartResult:

@@ -26,6 +26,10 @@ _ACCELERATORS = {
 }
 _KVM_TRIAL_SECONDS = 15
 _ARCHIVE = "out.tar"
+# A kernel with jump labels puts a breakpoint where it rewrites its code. With parallel CPUs, QEMU
+# 7.2 sometimes runs that breakpoint after it is gone, and the kernel dies with this line.
+_STALE_BREAKPOINT = b" int3: 0000 [#1] "
+_REBOOTS = 3
 # /out is in memory, and leaves as an archive through a serial port, which every QEMU has.
 _SCRIPT = """\
 mount_out() { mount -t tmpfs -o size=90% out /out; }
@@ -73,6 +77,9 @@ class Qemu(Machine):
         cmdline += [*arch.cmdlines.get(self.mode, ()), *job.cmdline]
         if self.mode == "tcg" and job.cpus > 1:
             cmdline += arch.cmdlines.get("parallel", ())
+        if kernel.profile.user_config:
+            # EL's config makes no loop device until one is asked for, and busybox does not ask.
+            cmdline += ["max_loop=8", *arch.cmdlines.get("config", ())]
         return [
             *(program(arch), *arch.board, "-nodefaults", "-no-user-config", "-no-reboot"),
             *_ACCELERATORS[self.mode].format(cpu=arch.cpu).split(),
@@ -87,6 +94,16 @@ class Qemu(Machine):
         ]
 
     def run(self, kernel: Kernel, job: Job) -> Outcome:
+        for _ in range(_REBOOTS if self.mode == "tcg" and job.cpus > 1 else 0):
+            try:
+                return self._run_once(kernel, job)
+            except Error as failure:
+                if not (failure.log and _STALE_BREAKPOINT in failure.log.read_bytes()):
+                    raise
+                ui.warn(f"QEMU ran code that {kernel.label} had replaced, so it is booted again")
+        return self._run_once(kernel, job)
+
+    def _run_once(self, kernel: Kernel, job: Job) -> Outcome:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             monitor = [

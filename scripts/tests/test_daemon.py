@@ -148,6 +148,10 @@ LONG = pytest.mark.long
         fault("write_errno = errno;", ";", "disk_error.* suspend", "differs", LONG),
         fault("QUEUE_RESERVE 512", "QUEUE_RESERVE 1", "2000 ms", "the plugin lost", LONG),
         fault("room < limit ? room : limit", "room + 1 ? limit : 0", "stalls", "waited", LONG),
+        fault("used + 8 <= q_depth", "0", "reserve twice", "the plugin lost", LONG),
+        fault(" && !put_off", "", "name service", "lookups failed", LONG),
+        fault("batch_len == 1 || ", "", "service fails", "audit.log differs", LONG),
+        fault(" && errno != EDQUOT", "", "quota", "differs", LONG),
     ],
 )
 def test_a_planted_fault_is_caught(old, new, pattern, finding, tmp_path):

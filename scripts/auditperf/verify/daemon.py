@@ -115,9 +115,8 @@ def _trace(run: Path, what: bytes | None = None) -> list[bytes]:
     pairs = [line.partition(b" ")[::2] for line in _lines(run / "trace") if line]
     if what:
         return [size for size, text in pairs if text == what]
-    return [
-        text if text == b"peek" else size + b" " + text for size, text in pairs if text != b"naps"
-    ]
+    noted = [(size, text) for size, text in pairs if text not in (b"naps", b"lookups")]
+    return [text if text == b"peek" else size + b" " + text for size, text in noted]
 
 
 def _held_too_long(feed: Feed, old: Path, new: Path) -> Iterator[str]:
@@ -147,6 +146,9 @@ def _problems(feed: Feed, old: Path, new: Path) -> Iterator[str]:
         "the log's length at each idle, fsync and message", _trace(old), _trace(new)
     )
     yield from _held_too_long(feed, old, new)
+    was, now = (int(_trace(run, b"lookups")[0]) for run in (old, new))
+    if now > was + 2:
+        yield f"{now} lookups failed between two reads of the socket, and {was} when unpatched"
     if not feed.stalls:
         yield from _differences("the plugin's input", _received(feed, old), _received(feed, new))
         return

@@ -7,12 +7,15 @@
  */
 
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/audit.h>
 #include <linux/netlink.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +34,10 @@
 #define NOW	1700000000
 
 /* A positive kind is the type of a record. feeding.py describes these. */
-enum { FAIL_ONCE = -9, SHORT, PEEK, LIMIT, CONFIGURED, REPLY, SIGNAL, SHELL, IDLE };
+enum {
+	OUTAGE = -12, PACE, OVER_QUOTA, FAIL_ONCE, SHORT, PEEK, LIMIT, CONFIGURED, REPLY,
+	SIGNAL, SHELL, IDLE
+};
 
 struct item {
 	int kind;
@@ -41,7 +47,9 @@ struct item {
 
 static const char *next, *end;
 static int audit_fd = -1, trace_fd, naps, most_naps;
-static bool ack_due, idled, signalled, asked, configured;
+static int outage, failed_lookups, most_failed_lookups;
+static atomic_int pace = -1, plugin_may_take;
+static bool ack_due, idled, signalled, asked, configured, over_quota;
 static unsigned int sequence;
 static size_t cut;
 static pid_t self;
@@ -80,7 +88,7 @@ static void __attribute__((constructor)) start(void)
 static void __attribute__((destructor)) finish(void)
 {
 	if (in_main_thread())
-		dprintf(trace_fd, "%d naps\n", most_naps);
+		dprintf(trace_fd, "%d naps\n%d lookups\n", most_naps, most_failed_lookups);
 }
 
 int socket(int domain, int type, int protocol)
@@ -191,7 +199,15 @@ static ssize_t play(void *buffer, size_t room)
 			limit_files("0");
 			break;
 		case SHORT:
+		case OVER_QUOTA:
 			cut = atol(item->text);
+			over_quota = item->kind == OVER_QUOTA;
+			break;
+		case PACE:
+			pace = atoi(item->text);
+			break;
+		case OUTAGE:
+			outage = atoi(item->text);
 			break;
 		case PEEK:
 			trace("peek");
@@ -220,7 +236,7 @@ ssize_t recvfrom(int fd, void *buffer, size_t room, int flags,
 	if (idled)
 		trace("idle");
 	idled = false;
-	naps = 0;
+	naps = failed_lookups = 0;
 	return play(buffer, room);
 }
 
@@ -229,6 +245,11 @@ int nanosleep(const struct timespec *time, struct timespec *left)
 {
 	if (in_main_thread() && next < end && ++naps > most_naps)
 		most_naps = naps;
+	if (in_main_thread() && pace > 0) {
+		plugin_may_take = pace;
+		while (plugin_may_take)
+			usleep(100);
+	}
 	return syscall(SYS_nanosleep, time, left);
 }
 
@@ -239,8 +260,36 @@ ssize_t write(int fd, const void *data, size_t size)
 	if (in_main_thread() && cut && size > cut && !fstat(fd, &file) && S_ISREG(file.st_mode)) {
 		size = cut;
 		cut = 0;
+		if (over_quota) {
+			errno = EDQUOT;
+			return -1;
+		}
+	}
+	/* Another thread writes only to the plugin, a record at a time. */
+	while (!in_main_thread() && pace >= 0) {
+		if (plugin_may_take) {
+			plugin_may_take--;
+			break;
+		}
+		usleep(1000);
 	}
 	return syscall(SYS_write, fd, data, size);
+}
+
+/* In an outage, how many times auditd asks for a user without reading the socket. */
+struct passwd *getpwuid(uid_t uid)
+{
+	static struct passwd *(*real)(uid_t uid);
+
+	if (!real)
+		real = dlsym(RTLD_NEXT, "getpwuid");
+	if (!outage)
+		return real(uid);
+	outage--;
+	if (++failed_lookups > most_failed_lookups)
+		most_failed_lookups = failed_lookups;
+	errno = EIO;
+	return NULL;
 }
 
 int fsync(int fd)

@@ -17,6 +17,7 @@ RACING = b"racing"
 """Marks a record that is read just before an account is added. Either name is right for it."""
 FREQ = 50
 _LONGEST = 8970
+_RESERVE = 512
 _STALLS_MS = (10, 50, 120, 500, 2000)
 _ACTIONS = ("ignore", "syslog", "rotate", "exec /sbin/action", "suspend", "single", "halt")
 # As upstream ships it, but with a queue that never fills and limits that suit a small disk.
@@ -83,6 +84,34 @@ def _limit(more: int | None) -> Item:
 def _short(size: int) -> Item:
     """The next direct write of more stops there. stdio would go on, so nothing may come of it."""
     return Item(-8, b"%d" % size)
+
+
+def _over_quota(size: int) -> Item:
+    """The next direct write of more is refused whole. stdio's, of one record, has room."""
+    return Item(-10, b"%d" % size)
+
+
+def _pace(records: int | None) -> Item:
+    """The plugin takes so many records each time that auditd waits for it, and no others."""
+    return Item(-11, b"%d" % (-1 if records is None else records))
+
+
+def _outage(lookups: int) -> Item:
+    """So many lookups of a user meet an error."""
+    return Item(-12, b"%d" % lookups)
+
+
+def _call(uid: int, comm: bytes) -> Item:
+    ids = b"uid=%d gid=%d euid=%d" % (uid, uid, uid)
+    return Item(SYSCALL, b"audit(1.000:1): arch=c000003e syscall=1 %b comm=%b" % (ids, comm))
+
+
+def _outages() -> Iterator[Item]:
+    """The name service fails just after it has said that an id has no name, or much later."""
+    for uid in (6000, 6001, 6002):
+        run = [_call(uid, b"nameless")] * 20
+        yield from (IDLE, *run[:2], _outage(1000), *run, IDLE, _outage(0))
+        yield from (*run[:2], IDLE, _shell(accounts({uid: "newcomer"})), _outage(1), *run)
 
 
 def _config(settings: Mapping[str, str]) -> str:
@@ -226,14 +255,11 @@ class Feeds:
         yield from self._full_logs()
         yield from self._failing_disks()
         yield from self._stalls()
+        yield Feed("a name service fails", list(_outages()))
+        refusals = ([IDLE, _over_quota(1000), *self.burst(12)] for _ in range(5))
+        yield Feed("a quota refuses a long write", [item for each in refusals for item in each])
 
     def _accounts(self) -> Iterator[Item]:
-        def call(uid: int, comm: bytes) -> Item:
-            ids = b"uid=%d gid=%d euid=%d" % (uid, uid, uid)
-            return Item(
-                SYSCALL, b"audit(1.000:1): arch=c000003e syscall=1 %b comm=%b" % (ids, comm)
-            )
-
         names = dict(_NAMES)
         for number in range(25):
             names[self.dice.choice([*_NAMES, 3000, 3019, 3005])] = f"renamed{number}"
@@ -242,15 +268,15 @@ class Feeds:
         # auparse keeps a name until such a notice, or until another id takes its slot.
         for kind, uid in ((ADD_USER, 0), (USER_MGMT, 0), (USER, 1019), (USER, 0), (SYSCALL, 1019)):
             names[1000] = f"before{kind}.{uid}"
-            yield from (call(1000, b"before"), IDLE, _shell(accounts(names)))
+            yield from (_call(1000, b"before"), IDLE, _shell(accounts(names)))
             notice = Item(kind, b"audit(1.000:1): pid=1 uid=%d gid=%d" % (uid, uid))
-            yield from (call(1000, b"stale"), notice, call(1000, b"after"))
+            yield from (_call(1000, b"stale"), notice, _call(1000, b"after"))
         # A record that comes after its account must have the name, even within one wake-up.
         for before in (1, 2, 3, 10):
             uid = 5000 + before
             names[uid] = f"latecomer{uid}"  # as long as unknown(5001)
-            yield from (IDLE, *[call(uid, RACING)] * before)
-            yield from (_shell(accounts(names)), *[call(uid, b"later")] * 3)
+            yield from (IDLE, *[_call(uid, RACING)] * before)
+            yield from (_shell(accounts(names)), *[_call(uid, b"later")] * 3)
 
     def _signals(self) -> Iterator[Item]:
         changes: tuple[dict[str, str], ...] = (
@@ -325,9 +351,16 @@ class Feeds:
             )
 
     def _stalls(self) -> Iterator[Feed]:
+        started = _shell("until [ -s /plugin.out ]; do sleep 0.01; done")
         for ms in _STALLS_MS:
             stall = f"p=$(cat /plugin.pid); kill -STOP $p; (sleep {ms / 1000}; kill -CONT $p) &"
-            started = _shell("until [ -s /plugin.out ]; do sleep 0.01; done")
             items = [IDLE, started, _shell(stall), *self.burst(3000), IDLE]
             items.append(_shell(f"sleep {0.3 + ms / 1000}"))
             yield Feed(f"a plugin stalls for {ms} ms", items, {"q_depth": "2000"}, stalls=True)
+
+        # The first stall fills the queue, its reserve and the hand of the thread that writes.
+        # The load never eases, so the reserve must be won back while the queue is full.
+        items = [IDLE, started, _pace(0), *self.burst(200 + _RESERVE + 1)]
+        items += [_pace(64), *self.burst(2000), _pace(0), *self.burst(100)]
+        items += [_pace(None), IDLE, _shell("sleep 1")]
+        yield Feed("a plugin needs the reserve twice", items, {"q_depth": "200"}, stalls=True)

@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,8 @@ from auditperf.core import cache, hostcheck
 from auditperf.core.errors import Error
 from auditperf.kernel import build, kconfig
 from auditperf.kernel.guest import programs, qemu, session, watchdog
-from auditperf.kernel.guest.job import Job
+from auditperf.kernel.guest.job import Job, Outcome
+from auditperf.kernel.guest.machine import judge
 from auditperf.kernel.guest.qemu import Qemu
 from auditperf.series import catalog, sources
 
@@ -137,3 +139,35 @@ def test_a_monitor_that_falls_silent_as_qemu_quits_is_no_stall(built, monkeypatc
 
     monkeypatch.setattr(watchdog, "wait", silent)
     assert Qemu().run(built, Job("echo done")).read() == "done\n"
+
+
+@pytest.mark.parametrize(("death", "boots"), [(" int3: 0000 [#1] SMP", 4), ("Oops: 0000", 1)])
+def test_only_a_stale_breakpoint_gets_a_guest_booted_again(
+    death, boots, built, tmp_path, monkeypatch
+):
+    (log := tmp_path / "console.log").write_text(f"[    2.5]{death}\n")
+    tries = []
+
+    def die(*_):
+        tries.append(None)
+        raise Error("it died", log)
+
+    monkeypatch.setattr(Qemu, "_run_once", die)
+    with pytest.raises(Error, match="it died"):
+        Qemu().run(built, Job("true", cpus=2))
+    assert len(tries) == boots
+
+
+def test_a_config_with_no_loop_devices_gets_some(built, tmp_path):
+    own = replace(built, profile=replace(built.profile, user_config=tmp_path / "config"))
+    for kernel in (built, own):
+        assert ("max_loop=8" in " ".join(Qemu().command(kernel, Job("true")))) == (kernel is own)
+
+
+def test_a_warning_is_fatal_unless_it_is_that_of_el_about_its_apic(built, tmp_path):
+    apic = "[ 0.01] WARNING: CPU: 0 PID: 0 at apic.c:2084 register_lapic_address+0xf/0x2b\n"
+    write(tmp_path, {"out/status": "0\n", "console.log": apic})
+    assert judge(Outcome(tmp_path), built, Job("true")).status == 0
+    write(tmp_path, {"console.log": apic + apic.replace("register_lapic_address", "audit_init")})
+    with pytest.raises(Error, match="audit_init"):
+        judge(Outcome(tmp_path), built, Job("true"))

@@ -39,8 +39,7 @@ class Arch:
     cpu: str
     console: str
     cmdlines: Mapping[str, tuple[str, ...]] = field(compare=False)
-    """The kernel's arguments for "any" guest, for each of QEMU's modes, for "parallel" CPUs, and
-    for one with the user's "config"."""
+    """The kernel's arguments for "any" guest, for each of QEMU's modes, and for "parallel" CPUs."""
     running: str
     """Matches QEMU's listing of the registers of a CPU that neither halts nor masks interrupts."""
 
@@ -114,8 +113,6 @@ X86_64 = Arch(
         # A kernel checks its APIC timer against the PIT as it boots. On a busy host that fails, and
         # the guest has then hung. Without the timer from the start, all CPUs tick from the PIT.
         "parallel": ("nolapic_timer",),
-        # Our own kernels lack ACPI. With it and nolapic, EL 9 registers its APIC twice and warns.
-        "config": ("acpi=off",),
     },
     running=r"^[RE]AX=(?:(?!FL=).)*FL=\w*[2367abef]\w\w\b(?=[^\n]*HLT=0)",
 )

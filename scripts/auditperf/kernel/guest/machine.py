@@ -23,6 +23,8 @@ _SPLAT = re.compile(
     r"|rcu.*(?:detected|self-detected) stall|blocked for more than).*$",
     re.M,
 )
+# Stock EL 9.6 reads the MP table twice as it starts, and warns that it knows the APIC already.
+_HARMLESS = re.compile(r"WARNING: .* (?:register_lapic_address|topology_register_boot_apic)\+.*")
 
 
 class Machine(ABC):
@@ -113,7 +115,7 @@ def judge(
     """Raise unless the guest ran the whole job with no complaint from its kernel."""
     console = outcome.path / "console.log"
     text = console.read_text(errors="replace") if console.exists() else ""
-    if splat := _SPLAT.search(text):
+    if splat := _SPLAT.search(_HARMLESS.sub("", text)):
         raise Error(f"the kernel of guest {kernel.label} reported: {splat[0].strip()}", console)
     if stalled:
         raise Error(f"guest {kernel.label} hung: its CPUs only wait or spin", console)

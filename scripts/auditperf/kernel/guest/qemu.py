@@ -79,7 +79,7 @@ class Qemu(Machine):
             cmdline += arch.cmdlines.get("parallel", ())
         if kernel.profile.user_config:
             # EL's config makes no loop device until one is asked for, and busybox does not ask.
-            cmdline += ["max_loop=8", *arch.cmdlines.get("config", ())]
+            cmdline.append("max_loop=8")
         return [
             *(program(arch), *arch.board, "-nodefaults", "-no-user-config", "-no-reboot"),
             *_ACCELERATORS[self.mode].format(cpu=arch.cpu).split(),

@@ -16,6 +16,7 @@ from auditperf.kernel.guest.job import Job, Outcome
 from auditperf.kernel.guest.machine import judge
 from auditperf.kernel.guest.qemu import Qemu
 from auditperf.series import catalog, sources
+from tiny_kernel import write
 
 pytestmark = pytest.mark.guest
 

@@ -221,9 +221,9 @@ def test_the_records_are_the_same_on_arm64(capsys):
 @pytest.mark.long
 def test_a_32_bit_call_is_made_with_its_arguments():
     kernel = builds.build_with_hold(sources.get("7.3"), catalog.BASELINE, arm64(kconfig.VERIFY))
-    case = cases.Case("one", ("-a always,exit -F arch=b32 -S chown", 'b32 chown "none" 7 8'))
+    case = cases.Case("one", ("-a always,exit -F arch=b32 -S open", 'b32 open "none" 2 8'))
     text = cases.run(kernel, [case]).transcripts[0].text.decode()
-    assert re.search(r"arch=40000028 syscall=182 .*exit=-2 a0=\w+ a1=7 a2=8 ", text)
+    assert re.search(r"arch=40000028 syscall=5 .*exit=-2 a0=\w+ a1=2 a2=8 ", text)
     assert 'name="none"' in text
     assert "\nresult 2 -2\n" in text
 

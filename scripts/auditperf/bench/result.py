@@ -197,12 +197,14 @@ class Result:
     def linux(self) -> str:
         """The base, or the version of a user's tree that is of another release.
 
-        An architecture other than x86-64 follows it.
+        A vendor's name for the tree, and an architecture other than x86-64, follow it.
         """
         kernel = self.kernels[0] if self.kernels else {"version": self.base}
         version = kernel["version"]
         name = self.base if f"{version}.".startswith(f"{self.base}.") else version
-        return f"{name} ({kernel['arch']})" if "arch" in kernel else name
+        more = [kernel[key] for key in ("tree", "arch") if key in kernel]
+        more = [word for word in more if word != f"Linux {version}"]
+        return f"{name} ({', '.join(more)})" if more else name
 
     def added(
         self, step: str, case: str, syscall: str, loginuid: int | None, quantity: str = "call"

@@ -246,7 +246,7 @@ def size(kb: int) -> str:
 def subject(result: Result) -> str:
     first = result.samples[0]
     rules = first.case if first.loginuid is None else f"{first.case}, login uid {first.loginuid}"
-    return f"{rules} on Linux {result.base}" if result.base else rules
+    return f"{rules} on Linux {result.linux}" if result.base else rules
 
 
 def rate_label(result: Result) -> str:

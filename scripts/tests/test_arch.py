@@ -135,7 +135,9 @@ def test_each_architecture_has_its_own_settings_and_build_directory():
 
 
 def test_qemu_is_that_of_the_kernel():
-    words = Qemu("icount").command(SimpleNamespace(image="image", arch=ARM64), Job(""))
+    words = Qemu("icount").command(
+        SimpleNamespace(image="image", arch=ARM64, profile=kconfig.BENCH), Job("")
+    )
     cmdline = words[words.index("-append") + 1]
     assert Path(words[0]).name == "qemu-system-aarch64"
     assert {"virt,gic-version=3", ARM64.cpu, "-icount"} <= set(words)

@@ -158,7 +158,9 @@ def test_the_plugin_speaks_the_interface_of_qemu_11(install, tmp_path):
 
 def test_only_parallel_emulated_cpus_go_without_their_timers():
     def has_timer(mode, cpus):
-        words = Qemu(mode).command(SimpleNamespace(image="image", arch=X86_64), Job("", cpus=cpus))
+        words = Qemu(mode).command(
+            SimpleNamespace(image="image", arch=X86_64, profile=kconfig.BENCH), Job("", cpus=cpus)
+        )
         return "nolapic_timer" not in words[words.index("-append") + 1]
 
     assert [has_timer("tcg", 2), has_timer("tcg", 1), has_timer("kvm", 2)] == [False, True, True]

@@ -11,6 +11,7 @@ import pytest
 from auditperf import cli, rulefile
 from auditperf.bench.engine import ICOUNT
 from auditperf.commands.options import GuestRequest
+from auditperf.core.arch import X86_64
 from auditperf.core.errors import Error
 from auditperf.kernel import build, kconfig
 from auditperf.kernel.guest import audit, loader
@@ -105,10 +106,10 @@ def test_a_newer_audit_in_sid_is_named_and_not_kept(version, tmp_path, monkeypat
     monkeypatch.setattr(audit.debian, "bundle", lambda *_: [])
     monkeypatch.setattr(audit, "_version", lambda _: version)
     with pytest.raises(Error, match=f"sid now has audit {version}, so --audit 4.2 cannot"):
-        audit._bundle.__wrapped__("4.2")
+        audit._bundle.__wrapped__("4.2", X86_64)
     assert not (tmp_path / "bundles/audit-4.2").exists()
     monkeypatch.setattr(audit, "_version", lambda _: "4.2.3")
-    assert audit._bundle.__wrapped__("4.2") == tmp_path / "bundles/audit-4.2"
+    assert audit._bundle.__wrapped__("4.2", X86_64) == tmp_path / "bundles/audit-4.2"
 
 
 def test_an_old_listing_hides_the_sign_of_exe(write, configured):

@@ -48,7 +48,6 @@ STEPS = (
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
     monkeypatch.setenv("AUDITPERF_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(crcs.platform, "machine", lambda: "x86_64")
     monkeypatch.setattr(plan, "pieces", lambda: {"audit: change 1": [], "audit: change 4": []})
     path = make_tree(tmp_path / "linux", STOCK)
     (path / "scripts/genksyms/genksyms").chmod(0o755)

@@ -16,7 +16,7 @@ import pytest
 from auditperf import cli
 from auditperf.bench import plots, store
 from auditperf.bench.engine import Lineup
-from auditperf.bench.result import Result
+from auditperf.bench.result import NO_CONTEXT, Result
 from auditperf.bench.suites import calls
 from auditperf.commands import report, verify
 from auditperf.commands.report import remake
@@ -302,11 +302,25 @@ def test_the_figures_in_the_readme_are_the_stored_ones():
 
 def test_the_figures_for_each_call_are_the_stored_ones():
     page = (data.ROOT / "docs/results.md").read_text("utf-8")
-    each = store.load(data.RESULTS / "bench/7.3/calls.samples.json")
+    table = page.partition("## Every kind of call")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| ([a-z][\w-]*)(, with delivery)? \| (.*) \|$", table, re.M)
+    kernels = ("el-9.6", "7.3", "7.3-arm64")
+    stored = [store.load(data.RESULTS / f"bench/{name}/calls.samples.json") for name in kernels]
+    assert len(rows) > 20
+    for call, delivery, cells in rows:
+        parts = ["call", "delivery"] if delivery else ["call"]
+        for cell, each in zip(cells.split(" | "), stored, strict=True):
+            steps = each.step_names if each.select(syscall=call) else []
+            assert cell == " / ".join(f"{calls.added(each, s, call, *parts):,.0f}" for s in steps)
+
+
+def test_the_headline_is_the_stored_one():
     readme = (data.ROOT / "README.md").read_text("utf-8")
-    for call in ("getpid", "stat", "stat-xfs", "stat-overlay", "recorded-fchmod"):
-        quoted = re.search(rf"^\| {call} \| \S+ \| (.*) \|", page, re.M)[1].split(" | ")
-        assert quoted == [
-            f"{calls.added(each, step, call, 'call'):,.0f}" for step in each.step_names
-        ]
-        assert f" | {' | '.join(quoted)} | " in readme
+    run = store.load(data.RESULTS / "workloads/el-9.6/programs.raw.json")
+    rows = re.findall(r"^\| `(\w+)`: .*? \| (.*) \|$", readme, re.M)
+    assert len(rows) == 3
+    for program, cells in rows:
+        steps = (NO_CONTEXT, "baseline", run.audited[-1])
+        bare, stock, ours = (run.median(program=program, step=step) / 1e6 for step in steps)
+        change = (ours - bare) / (stock - bare) - 1
+        assert cells == f"{bare:.1f} | {stock:.1f} | {ours:.1f} | {change:.0%}"

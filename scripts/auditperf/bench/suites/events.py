@@ -22,7 +22,11 @@ _PREPARE = f"""\
 cd /sys/module/audit_benchmark/parameters; echo {_FCHMOD} >nr; echo 10 >loops; echo 5 >runs
 """
 _RULE = f"auditctl -b 0 -a always,exit -F arch=b64 -S {_FCHMOD} -k timed >/dev/null\n"
+# With no daemon, records go to the kernel's log. Those of a first run all do, for read() to find.
 _TIMING = f"""\
+echo 0 >/proc/sys/kernel/printk_ratelimit
+cat /sys/kernel/debug/audit_benchmark/run >/dev/null; sleep 0.1
+echo 5 >/proc/sys/kernel/printk_ratelimit
 for turn in $(seq {_TURNS}); do
 	printf . >&{LINE_FD}; head -c1 <&{LINE_FD} >/dev/null
 	cat /sys/kernel/debug/audit_benchmark/run >>/runs
@@ -34,10 +38,7 @@ cp /runs /out; dmesg >/out/log
 def _job(choices: Choices, step: str) -> Job:
     script = _PREPARE + ("" if step == NO_CONTEXT else _RULE) + _TIMING
     job = Job(script, audit_tools=["auditctl"], cmdline=UML.cmdline, memory_mb=192)
-    # With no daemon the first records go to the kernel's log, which read() looks at.
-    unlimited = "echo 1000 >/proc/sys/kernel/printk_ratelimit_burst\n"
-    job = workload.for_step(job, choices, step)
-    return replace(job, script=unlimited + job.script)
+    return workload.for_step(job, choices, step)
 
 
 def measure(testbed: Testbed, choices: Choices) -> Result:

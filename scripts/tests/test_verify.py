@@ -18,6 +18,7 @@ from auditperf.verify import builds, cases, compare, log, races, random_cases, s
 from auditperf.verify import cases as transcripts
 from auditperf.verify.cases import SELFTEST, Case
 from auditperf.verify.compare import Pair
+from auditperf.verify.parts import Verification
 from auditperf.verify.races import Layout, Race
 
 EVENT = (
@@ -444,3 +445,12 @@ def test_each_case_runs_under_the_security_module_that_it_needs(module, expected
     assert ("/profiles" in jobs[0].files) == (module == "AppArmor")
     assert "--policy" in jobs[-1].script
     assert ("security=selinux" in jobs[-1].cmdline) == (module == "AppArmor")
+
+
+def test_scenarios_that_skip_xfs_verify_nothing(monkeypatch):
+    base = SimpleNamespace(label="stock", profile=kconfig.VERIFY, security_module="SELinux")
+    builder = SimpleNamespace(source=SimpleNamespace(from_user=False))
+    tally = compare.Tally(events=1, skipped={"on a disk": "xfs", "on another": "btrfs"})
+    monkeypatch.setattr(compare, "compare", lambda *_: tally)
+    with pytest.raises(Error, match="stock cannot mount xfs on"):
+        Verification(builder, ["scenarios"], range(1), 0)._scenarios(Pair(base, base))

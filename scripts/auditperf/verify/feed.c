@@ -236,7 +236,8 @@ ssize_t recvfrom(int fd, void *buffer, size_t room, int flags,
 	if (idled)
 		trace("idle");
 	idled = false;
-	naps = failed_lookups = 0;
+	naps = 0;
+	failed_lookups = 0;
 	return play(buffer, room);
 }
 

@@ -29,6 +29,7 @@ CONFIGS = {
     "arm64": "# Linux/arm64 6.12.0 Kernel Configuration\nCONFIG_AUDIT=y\n",
     "bare-arm64": "\ufeffCONFIG_ARM64=y\r\nCONFIG_AUDIT=y\r\n",
     "x86": "# Linux/x86 6.12.0 Kernel Configuration\nCONFIG_AUDIT=y\n",
+    "el-arm64": "# arm64\r\nCONFIG_AUDIT=y\r\n",
     "defconfig": "CONFIG_AUDIT=y\n",
 }
 IMAGE = """
@@ -58,6 +59,7 @@ def files(tmp_path, monkeypatch):
         (None, "arm64", ARM64),
         ("arm64", None, ARM64),
         ("bare-arm64", None, ARM64),
+        ("el-arm64", None, ARM64),
         ("x86", None, X86_64),
         ("defconfig", None, X86_64),
         ("defconfig", "arm64", ARM64),

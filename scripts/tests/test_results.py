@@ -142,6 +142,9 @@ def test_a_summary_of_verify_keeps_its_keys_and_has_a_report(tmp_path, monkeypat
     path = tmp_path / "evidence.md"
     assert cli.main(["verify", "--out", str(path)]) == 1
     assert cli.main(["report", str(path)]) == 0
+    # A summary may be replaced, and its report may not.
+    assert cli.main(["verify", "--out", str(path)]) == 1
+    assert cli.main(["verify", "--out", f"{path}.md"]) == 1
     parts = [{"part": "races", "passed": True, "events": 1200}, {"part": "stress", "passed": False}]
     wanted = {"format": 1, "passed": False, "guest": "QEMU, emulated", "results": parts}
     assert json.loads(path.read_bytes()) == wanted | {"long": False}

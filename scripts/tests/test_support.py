@@ -275,7 +275,7 @@ def test_a_page_is_renewed_and_checked(tree, tmp_path, capsys, newline):
     before, after = PAGE.split("old\n")
     text = page.read_bytes().decode().replace(newline, "\n")
     assert (text.startswith(before), text.endswith(after), "\r" in text) == (True, True, False)
-    assert '|  |  | placed | placed | 1 |\n\n- Patch 1 is "audit: change 2".\n' in text
+    assert '|  |  | placed | placed | 1 |\n\n- Note 1 is the patch "audit: change 2".\n' in text
 
     page.write_text("No markers.\n")
     assert auditperf("report", tmp_path / "results", "--page", page) == 1

@@ -26,7 +26,6 @@ _DIRECTORIES: dict[str, Callable[[Path], Stored]] = {
     "addresses": perf.load_sampled,
     "perf.csv": perf.load,
 }
-_SUMMARY_KEYS = {"format", "passed", "results"}
 _PLACEMENTS_KEYS = {"format", "placements"}
 
 
@@ -53,7 +52,7 @@ class Request(options.Request):
 def _holds_verdicts(path: Path) -> bool:
     """Of `verify` or of `apply`."""
     keys = store.keys(path) if path.is_file() else set()
-    return keys >= _SUMMARY_KEYS or keys >= _PLACEMENTS_KEYS
+    return keys >= Summary.KEYS or keys >= _PLACEMENTS_KEYS
 
 
 def load(path: Path) -> Stored:
@@ -65,7 +64,7 @@ def load(path: Path) -> Stored:
         return store.read(path, Analysis)
     if keys >= _PLACEMENTS_KEYS:
         return store.read(path, Placements)
-    return store.read(path, Summary) if keys >= _SUMMARY_KEYS else store.load(path)
+    return store.read(path, Summary) if keys >= Summary.KEYS else store.load(path)
 
 
 def find(path: Path) -> tuple[list[Path], list[Path]]:

@@ -157,6 +157,9 @@ def _results(request: Request) -> Iterator[tuple[Step, PartResult]]:
 def run(request: Request) -> int:
     if request.out:
         check_writable(request.out)
+        has_content = request.out.exists() and request.out.stat().st_size
+        if has_content and not store.keys(request.out) >= Summary.KEYS:
+            raise Error(f"{request.out} is not {Summary.HOLDS}; remove it or name another file")
     results = []
     for step, result in _results(request):
         verdict = f"FAILED\n{result.failure}" if result.failure else f"ok: {result.text}"

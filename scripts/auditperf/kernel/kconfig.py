@@ -111,7 +111,9 @@ def _read(config: Path) -> str:
 def arch_of(config: Path) -> Arch | None:
     """The architecture that the user's config is for. A defconfig does not say."""
     text = _read(config)
-    settings, heading = options(text), re.search(r"^# Linux/(\w+) ", text, re.M)
+    # The configs in EL's source package have only the architecture in their first line.
+    heading = re.match(r"# (x86_64|arm64|arm|powerpc|s390|riscv)\s*\n", text)
+    settings, heading = options(text), heading or re.search(r"^# Linux/(\w+) ", text, re.M)
     for arch in ARCHES.values():
         named = heading and heading[1] in (arch.kbuild, Path(arch.image).parts[1])
         if named or settings.get(f"CONFIG_{arch.kbuild.upper()}") == "y":

@@ -55,6 +55,8 @@ class Summary:
 
     FORMAT: ClassVar = 1
     HOLDS: ClassVar = "a summary of `auditperf verify`"
+    KEYS: ClassVar = {"format", "passed", "results"}
+    """Those by which a file is known to be one."""
 
     passed: bool
     guest: str

@@ -18,7 +18,7 @@ from auditperf.verify.random_cases import SETS_PER_SEED
 SERIES = ("tuning", "all")
 Verdict = Literal["compiled", "placed", "FAILED"]
 _USUAL_ARCH = X86_64.name
-_BEGIN, _END = "<!-- support table -->\n", "<!-- end of the support table -->\n"
+_BEGIN, _END = "<!-- support table -->\n", "<!-- end of the support table -->"
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ def table(results: Iterable[Summary | Placements]) -> Table:
             left.update(numbers.setdefault(subject, len(numbers) + 1) for subject in best.left)
         grid.append([*row, *cells, ", ".join(map(str, sorted(left)))])
     columns = ["Tree", "Architecture", "Config", "LSM", *SERIES, "Left as stock"]
-    notes = [f'Patch {number} is "{subject}".' for subject, number in numbers.items()]
+    notes = [f'Note {number} is the patch "{subject}".' for subject, number in numbers.items()]
     return Table("Kernels", columns, grid, notes, text_columns=len(columns))
 
 
